@@ -1,0 +1,6 @@
+//! RDMA as state machines. Callers bring the time, the packets, the memory and the seed.
+#![forbid(unsafe_code)]
+
+mod time;
+
+pub use time::Time;

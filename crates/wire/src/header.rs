@@ -1,0 +1,64 @@
+//! A packet's headers as values, the same on every link.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::{Gid, Opcode};
+
+/// Queue pair numbers and packet sequence numbers have 24 bits.
+pub const MASK_24: u32 = 0xff_ffff;
+
+/// The destination queue pair of every multicast datagram.
+pub const MULTICAST_QP: u32 = MASK_24;
+
+/// The network layer of a packet: its IP header or GRH.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Route {
+    pub source: Gid,
+    pub destination: Gid,
+    pub flow_label: u32,
+    pub traffic_class: u8,
+    pub hop_limit: u8,
+    /// The connection's path MTU in bytes. Not on the wire, where a link reports 0.
+    pub mtu: u16,
+}
+
+/// The base transport header and its extensions, in host byte order.
+///
+/// The opcode says which fields mean something. The operands of an atomic request (swap or add,
+/// then compare) and the value in its reply count as payload, in network byte order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Header {
+    pub opcode: Opcode,
+    pub flags: u8,
+    pub pkey: u16,
+    pub dest_qp: u32,
+    pub psn: u32,
+    /// From the DETH. Shared memory carries it for connections too; the wire then reports 0.
+    pub source_qp: u32,
+    /// The virtual address of a RETH or an AtomicETH.
+    pub address: u64,
+    /// The R_Key of a RETH or an AtomicETH, or the Q_Key of a DETH.
+    pub key: u32,
+    /// The DMA length of a RETH.
+    pub length: u32,
+    /// Immediate data or the R_Key of an IETH.
+    pub immediate: u32,
+    /// An AETH: the syndrome in the top byte, above the message sequence number.
+    pub acknowledgement: u32,
+}
+
+impl Header {
+    pub const SOLICITED: u8 = 1;
+    pub const ACK_REQUEST: u8 = 1 << 1;
+    /// Shared memory only: the sequence numbers before this one went to direct copies.
+    pub const AFTER_DIRECT: u8 = 1 << 2;
+    /// Shared memory only: the requester would like to copy such requests itself.
+    pub const WANTS_GRANT: u8 = 1 << 3;
+
+    #[inline]
+    pub fn has(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+}
