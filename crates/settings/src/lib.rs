@@ -1,5 +1,10 @@
 //! The options of verbatim, as the environment carries them from the launcher to the library.
+//!
+//! To add an option, give [`Settings`] a field and [`OPTIONS`] an entry. The command line, its help
+//! and the environment all follow from that table.
 #![forbid(unsafe_code)]
+
+use std::ffi::OsString;
 
 /// Everything a user can choose.
 #[derive(Clone, Debug, PartialEq)]
@@ -13,5 +18,127 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self { name: "vb0".into(), quiet: false }
+    }
+}
+
+/// How one option is spelled and checked.
+#[derive(Debug)]
+pub struct Definition {
+    /// The long option, without its dashes.
+    pub flag: &'static str,
+    /// The environment variable that carries it.
+    pub variable: &'static str,
+    /// What the help calls its value. A switch has none, and its variable holds [`SWITCH_ON`].
+    pub value_name: Option<&'static str>,
+    /// One line of help.
+    pub help: &'static str,
+    /// Stores a value, or says what is wrong with it.
+    pub apply: fn(&mut Settings, &str) -> Result<(), String>,
+}
+
+/// What the variable of a switch holds when the switch is given.
+pub const SWITCH_ON: &str = "1";
+
+/// Every option, in the order of the help.
+pub const OPTIONS: &[Definition] = &[
+    Definition {
+        flag: "name",
+        variable: "VERBATIM_NAME",
+        value_name: Some("NAME"),
+        help: "The device's name [default: vb0]",
+        apply: |settings, text| device_name(text).map(|name| settings.name = name),
+    },
+    Definition {
+        flag: "quiet",
+        variable: "VERBATIM_QUIET",
+        value_name: None,
+        help: "Do not explain refused calls and failed requests on standard error",
+        apply: |settings, text| switch(text).map(|on| settings.quiet = on),
+    },
+];
+
+/// A variable holds something that its option does not accept.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{variable}={value:?}: {cause}")]
+pub struct InvalidSetting {
+    pub variable: &'static str,
+    pub value: OsString,
+    pub cause: String,
+}
+
+impl Settings {
+    /// Reads this process's environment.
+    pub fn from_env() -> Result<Self, InvalidSetting> {
+        Self::from_variables(std::env::var_os)
+    }
+
+    /// Reads the variables that `lookup` finds. An empty variable counts as unset.
+    pub fn from_variables(
+        lookup: impl Fn(&'static str) -> Option<OsString>,
+    ) -> Result<Self, InvalidSetting> {
+        let mut settings = Self::default();
+        for &Definition { variable, apply, .. } in OPTIONS {
+            let Some(value) = lookup(variable).filter(|value| !value.is_empty()) else { continue };
+            let text = value.to_str().ok_or_else(|| "the value is not UTF-8".to_owned());
+            let applied = text.and_then(|text| apply(&mut settings, text));
+            applied.map_err(|cause| InvalidSetting { variable, value, cause })?;
+        }
+        Ok(settings)
+    }
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "0" | "false" | "no" | "off" => Ok(false),
+        _ => Err("a switch is 1 (on) or 0 (off)".into()),
+    }
+}
+
+/// Programs put the name in paths and in lists such as `vb0:1,vb1:1`, so punctuation is limited.
+fn device_name(text: &str) -> Result<String, String> {
+    /// `ibv_device.name` holds 64 bytes with the terminator.
+    const LENGTH_MAX: usize = 63;
+    if !text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        Err("a device name starts with a letter or a digit".into())
+    } else if !text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
+        Err("a device name holds only letters, digits, '_', '-' and '.'".into())
+    } else if text.len() > LENGTH_MAX {
+        Err(format!("a device name has at most {LENGTH_MAX} characters"))
+    } else {
+        Ok(text.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(variable: &str, value: &str) -> Result<Settings, InvalidSetting> {
+        Settings::from_variables(|name| (name == variable).then(|| value.into()))
+    }
+
+    #[test]
+    fn an_empty_variable_leaves_the_default() {
+        for option in OPTIONS {
+            assert_eq!(with(option.variable, ""), Ok(Settings::default()));
+        }
+    }
+
+    #[test]
+    fn a_name_fits_the_c_struct_and_a_path() {
+        assert_eq!(with("VERBATIM_NAME", "mlx5_0").unwrap().name, "mlx5_0");
+        assert!(with("VERBATIM_NAME", &"x".repeat(63)).is_ok());
+        for bad in [&"x".repeat(64), "..", "a/b", "a b", "a:1", "-x"] {
+            assert_eq!(with("VERBATIM_NAME", bad).unwrap_err().variable, "VERBATIM_NAME");
+        }
+    }
+
+    #[test]
+    fn a_switch_takes_the_usual_spellings_and_no_others() {
+        assert!(with("VERBATIM_QUIET", "True").unwrap().quiet);
+        assert!(!with("VERBATIM_QUIET", "0").unwrap().quiet);
+        let error = with("VERBATIM_QUIET", "maybe").unwrap_err();
+        assert_eq!(error.to_string(), r#"VERBATIM_QUIET="maybe": a switch is 1 (on) or 0 (off)"#);
     }
 }

@@ -1,0 +1,40 @@
+//! Why a command failed, and the exit status that says so.
+
+use std::io;
+use std::path::PathBuf;
+
+use verbatim_settings::InvalidSetting;
+
+use crate::libraries::NoFolder;
+use crate::program::Unreachable;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Setting(#[from] InvalidSetting),
+    #[error(transparent)]
+    NoFolder(#[from] NoFolder),
+    #[error("{}: command not found", .0.display())]
+    NotFound(PathBuf),
+    #[error("{}: {cause}", program.display())]
+    Exec { program: PathBuf, cause: io::Error },
+    #[error("{}: its interpreter {interpreter:?} does not exist", program.display())]
+    NoInterpreter { program: PathBuf, interpreter: PathBuf },
+    #[error(transparent)]
+    Unreachable(#[from] Unreachable),
+    #[error("cannot write to standard output: {0}")]
+    Output(io::Error),
+}
+
+impl Error {
+    /// 126 and 127 mean what they do in a shell, and 125 what it does for `env` and `timeout`.
+    pub fn exit_status(&self) -> i32 {
+        match self {
+            Self::Setting(_) => 2,
+            Self::NotFound(_) | Self::NoInterpreter { .. } => 127,
+            Self::Exec { cause, .. } if cause.kind() == io::ErrorKind::NotFound => 127,
+            Self::Exec { .. } | Self::Unreachable(_) => 126,
+            Self::NoFolder(_) | Self::Output(_) => 125,
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The command-line form of the table in `verbatim-settings`.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::OsString;
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use verbatim_settings::{Definition, InvalidSetting, OPTIONS, SWITCH_ON, Settings};
+
+/// Environment variables, by name.
+pub type Variables = BTreeMap<&'static str, OsString>;
+
+/// The options given on the command line, as the variables that carry them.
+#[derive(Clone, Debug, Default)]
+pub struct Options(Variables);
+
+impl Options {
+    /// The options given here laid over the inherited ones, all checked.
+    pub fn variables(&self) -> Result<Variables, InvalidSetting> {
+        let inherited = |it: &Definition| Some((it.variable, env::var_os(it.variable)?));
+        let mut variables: Variables = OPTIONS.iter().filter_map(inherited).collect();
+        variables.extend(self.0.clone());
+        Settings::from_variables(|name| variables.get(name).cloned())?;
+        Ok(variables)
+    }
+}
+
+fn argument(option: &'static Definition) -> Arg {
+    let help = format!("{} [env: {}]", option.help, option.variable);
+    let check =
+        |text: &str| (option.apply)(&mut Settings::default(), text).map(|()| text.to_owned());
+    let argument = Arg::new(option.flag).long(option.flag).help(help).value_parser(check);
+    // The last of a repeated option wins, so that a wrapper script's choice can be overridden.
+    let argument = argument.action(ArgAction::Set).overrides_with(option.flag);
+    match option.value_name {
+        Some(name) => argument.value_name(name),
+        None => argument.num_args(0).default_missing_value(SWITCH_ON),
+    }
+}
+
+impl clap::Args for Options {
+    fn augment_args(command: Command) -> Command {
+        command.args(OPTIONS.iter().map(argument))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Options {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given =
+            |it: &Definition| Some((it.variable, matches.get_one::<String>(it.flag)?.into()));
+        Ok(Self(OPTIONS.iter().filter_map(given).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.0.extend(Self::from_arg_matches(matches)?.0);
+        Ok(())
+    }
+}
