@@ -3,6 +3,7 @@
 
 mod gid;
 mod header;
+pub mod mad;
 mod opcode;
 mod syndrome;
 
