@@ -85,15 +85,25 @@ fn candidates() -> Vec<PathBuf> {
     let shared = ["/var/tmp", "/tmp", "/dev/shm"].map(|path| Some(path.into()));
     let session = [named("TMPDIR"), named("XDG_RUNTIME_DIR")];
     let all = cache.into_iter().chain(shared).chain(session).flatten();
-    let mut folders: Vec<_> =
-        all.filter(|path| path.is_absolute()).filter_map(|path| path.canonicalize().ok()).collect();
-    let open_to_all = |path: &Path| path.metadata().is_ok_and(|it| it.mode() & libc::S_IXOTH != 0);
+    let resolve = |path: PathBuf| {
+        let yet_to_make = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+        path.canonicalize().ok().or_else(yet_to_make)
+    };
+    let mut folders: Vec<_> = all.filter(|path| path.is_absolute()).filter_map(resolve).collect();
+    let open_to_all =
+        |path: &Path| !path.metadata().is_ok_and(|found| found.mode() & libc::S_IXOTH == 0);
     folders.sort_by_cached_key(|folder| !folder.ancestors().all(open_to_all));
     folders
 }
 
 fn unpack(base: &Path) -> io::Result<PathBuf> {
-    check_base(base)?;
+    if base.as_os_str().as_bytes().iter().any(|byte| b" :;$".contains(byte)) {
+        return Err(io::Error::other("the loader cannot take a path with ' ', ':', ';' or '$'"));
+    }
+    match base.parent() {
+        Some(parent) if !base.exists() => check_base(parent).and_then(|()| claim_folder(base))?,
+        _ => check_base(base)?,
+    }
     let own = base.join(format!("verbatim-{}", geteuid().as_raw()));
     let folder = own.join(env!("LIBRARIES_DIGEST"));
     claim_folder(&own)?;
@@ -115,9 +125,6 @@ fn unpack(base: &Path) -> io::Result<PathBuf> {
 
 /// `base` holds no symbolic link, so its ancestors are all that its meaning depends on.
 fn check_base(base: &Path) -> io::Result<()> {
-    if base.as_os_str().as_bytes().iter().any(|byte| b" :;$".contains(byte)) {
-        return Err(io::Error::other("the loader cannot take a path with ' ', ':', ';' or '$'"));
-    }
     if rustix::fs::statvfs(base)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
         return Err(io::Error::other("it is mounted noexec"));
     }
