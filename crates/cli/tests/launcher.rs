@@ -78,7 +78,10 @@ fn the_program_keeps_its_pid_name_arguments_and_status() -> Result<()> {
     let script = r#"exec verbatim run sh -c "test \$\$ = $$ && echo \$0 && exit 7""#;
     let output = shell.run_under(&[], script)?;
     assert_eq!((output.status.and_then(|it| it.code()), &*output.stdout), (Some(7), "sh\n"));
-    assert_eq!(shell.stdout("verbatim run printf '[%s]' --name '' -- 'a b'")?, "[--name][][--][a b]");
+    assert_eq!(
+        shell.stdout("verbatim run printf '[%s]' --name '' -- 'a b'")?,
+        "[--name][][--][a b]"
+    );
     Ok(())
 }
 
@@ -86,7 +89,8 @@ fn the_program_keeps_its_pid_name_arguments_and_status() -> Result<()> {
 fn signal_settings_and_closed_streams_reach_the_program_unchanged() -> Result<()> {
     let shell = Shell::new()?;
     for setting in ["--default-signal", "--ignore-signal=PIPE,INT --block-signal=USR1"] {
-        let show = |run| shell.stdout(&format!("env {setting} {run} grep ^Sig[BI] /proc/self/status"));
+        let show =
+            |run| shell.stdout(&format!("env {setting} {run} grep ^Sig[BI] /proc/self/status"));
         assert_eq!(show("verbatim run")?, show("")?);
     }
     shell.stdout("verbatim run test ! -e /proc/self/fd/0 <&-").map(drop)
@@ -182,7 +186,7 @@ fn a_damaged_copy_is_replaced_and_every_user_can_read_it() -> Result<()> {
 fn a_folder_that_is_unsafe_or_unusable_is_passed_over() -> Result<()> {
     let shell = Shell::new()?;
     let chosen = |setup: &str, folder: &str| {
-        let run = format!("XDG_CACHE_HOME=\"$HOME/{folder}\" verbatim run printenv LD_LIBRARY_PATH");
+        let run = format!("XDG_CACHE_HOME=$HOME/'{folder}' verbatim run printenv LD_LIBRARY_PATH");
         shell.stdout(&format!("mkdir -p '{folder}'; {setup}; {run}")).map(PathBuf::from)
     };
     assert!(chosen(":", "good")?.starts_with(shell.home().join("good")));
@@ -212,11 +216,18 @@ fn with_no_home_and_a_noexec_tmp_another_folder_serves() -> Result<()> {
 #[test]
 fn with_no_folder_at_all_run_uses_memory_and_env_says_why_it_cannot() -> Result<()> {
     let shell = Shell::new()?;
-    let script = "mount -t tmpfs -o ro none /var/tmp; verbatim run sh -c 'cat /proc/self/maps; true'";
+    let script =
+        "mount -t tmpfs -o ro none /var/tmp; verbatim run sh -c 'cat /proc/self/maps; true'";
     let output = shell.run_with_noexec_folders(script)?.success()?;
-    assert!(output.stdout.contains("memfd:libibverbs.so.1") && output.stderr.is_empty(), "{output}");
+    assert!(
+        output.stdout.contains("memfd:libibverbs.so.1") && output.stderr.is_empty(),
+        "{output}"
+    );
     let output = shell.run_with_noexec_folders("verbatim env")?;
-    assert!(!output.succeeded() && output.stderr.contains("/tmp: it is mounted noexec"), "{output}");
+    assert!(
+        !output.succeeded() && output.stderr.contains("/tmp: it is mounted noexec"),
+        "{output}"
+    );
     Ok(())
 }
 
