@@ -24,12 +24,15 @@ pub enum Error {
     Unreachable(#[from] Unreachable),
     #[error("cannot write to standard output: {0}")]
     Output(io::Error),
+    #[error(transparent)]
+    Bench(#[from] crate::bench::Failure),
 }
 
 impl Error {
     /// 126 and 127 mean what they do in a shell, and 125 what it does for `env` and `timeout`.
     pub fn exit_status(&self) -> i32 {
         match self {
+            Self::Bench(_) => 1,
             Self::Setting(_) => 2,
             Self::NotFound(_) | Self::NoInterpreter { .. } => 127,
             Self::Exec { cause, .. } if cause.kind() == io::ErrorKind::NotFound => 127,

@@ -3,6 +3,7 @@
 // the program as it found them, so the C runtime calls `main` directly.
 #![cfg_attr(not(test), no_main)]
 
+mod bench;
 mod environment;
 mod error;
 mod libraries;
@@ -35,6 +36,8 @@ enum Command {
         #[command(flatten)]
         options: Options,
     },
+    /// Measure latency and bandwidth between two processes on this host
+    Bench(bench::Arguments),
 }
 
 impl Command {
@@ -42,6 +45,7 @@ impl Command {
         match self {
             Self::Run { options, command } => match run::exec(&options, &command)? {},
             Self::Env { options } => environment::print_exports(&options),
+            Self::Bench(arguments) => bench::run(&arguments),
         }
     }
 }
@@ -51,7 +55,8 @@ extern "C" fn main() -> c_int {
     let status = Command::parse().execute().map_or_else(
         |error| {
             // With no standard error, the status is all that can be said.
-            let _ = writeln!(io::stderr(), "verbatim: {error}");
+            // One write keeps the line whole when several processes fail together.
+            let _ = io::stderr().write_all(format!("verbatim: {error}\n").as_bytes());
             error.exit_status()
         },
         |()| 0,
