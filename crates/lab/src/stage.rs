@@ -1,5 +1,6 @@
 //! Copies of programs that every user can run, wherever the checkout is.
 
+use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
@@ -48,6 +49,15 @@ impl Verbatim {
 
     pub fn program(&self) -> &Path {
         &self.program
+    }
+
+    /// Starts `verbatim` itself, with any subcommand.
+    pub fn start(&self, place: &Place, arguments: &[&str]) -> Result<Running> {
+        let mut place = place.clone();
+        place.environment.push(("HOME".into(), self.home(place.user).display().to_string()));
+        let mut line = vec![self.program.as_os_str()];
+        line.extend(arguments.iter().map(OsStr::new));
+        place.start(&line)
     }
 
     /// A place where an ordinary user runs programs under `verbatim run`.

@@ -87,9 +87,10 @@ pub fn perftest_rows(report: &str) -> Vec<Vec<f64>> {
     report.lines().filter_map(numbers).filter(|row: &Vec<f64>| row.len() >= 4).collect()
 }
 
-/// Runs the cases, `at_once` at a time, and reports the failures together.
-///
 /// Overlap pays even on one core: perftest spends most of a short run watching the clock.
+pub const AT_ONCE: usize = 4;
+
+/// Runs the cases, `at_once` at a time, and reports the failures together.
 pub fn run_all(cases: &[Case], setup: &Setup, at_once: usize) -> Result<()> {
     // When everything hangs, more time-outs would tell nothing new.
     const FAILURES_MAX: usize = 3;

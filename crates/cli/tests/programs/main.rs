@@ -1,0 +1,11 @@
+//! Real programs, run by an unprivileged user under the real `verbatim`.
+
+mod bench;
+mod devices;
+mod pairs;
+
+use verbatim_lab::Verbatim;
+
+fn verbatim() -> anyhow::Result<Verbatim> {
+    Verbatim::stage(env!("CARGO_BIN_EXE_verbatim"))
+}
