@@ -1,7 +1,46 @@
 //! RDMA as state machines. Callers bring the time, the packets, the memory and the seed.
+//!
+//! An [`Adapter`] is one process's share of a device. Its driver hands it verbs calls,
+//! [`Adapter::receive`] and [`Adapter::advance`]; after any of them it calls
+//! [`Adapter::transmit`] and takes the [`Event`]s.
 #![forbid(unsafe_code)]
 
+mod adapter;
+mod attributes;
+mod cause;
 pub mod cm;
+mod cq;
+mod event;
+mod keys;
+mod limits;
+mod link;
+mod qp;
+mod receive_queue;
+mod refusal;
+mod ring;
 mod time;
+mod transitions;
+mod work;
 
+pub use adapter::{Adapter, Posting};
+pub use attributes::{
+    AddressVector, AttributeMask, QpAttributes, QpCapacity, QpChange, QpSpec, QpState,
+    SrqAttributes,
+};
+pub use cause::{Cause, KeyFault};
+pub use cq::CqId;
+pub use event::{AsyncEvent, Event, Failure, QpEvent};
+pub use keys::{Access, PdId, Region};
+pub use limits::{Limits, SGE_MAX};
+pub use link::{
+    Atomic, Direct, Full, Grant, Hop, Incoming, Link, Medium, Memory, Offer, Outgoing, Path,
+    Payload, Source, Span,
+};
+pub use qp::QpId;
+pub use receive_queue::SrqId;
+pub use refusal::{ErrorKind, Refusal};
 pub use time::Time;
+pub use verbatim_wire::Service;
+pub use work::{
+    Action, Completion, CompletionKind, Destination, Remote, SendFlags, SendRequest, Sge, Status,
+};

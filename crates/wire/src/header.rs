@@ -10,6 +10,9 @@ pub const MASK_24: u32 = 0xff_ffff;
 /// The destination queue pair of every multicast datagram.
 pub const MULTICAST_QP: u32 = MASK_24;
 
+/// The largest path MTU, in bytes.
+pub const MTU_MAX: u16 = 4096;
+
 /// The network layer of a packet: its IP header or GRH.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]

@@ -2,12 +2,14 @@
 #![forbid(unsafe_code)]
 
 mod gid;
+mod grh;
 mod header;
 pub mod mad;
 mod opcode;
 mod syndrome;
 
 pub use gid::Gid;
-pub use header::{Header, MASK_24, MULTICAST_QP, Route};
+pub use grh::{GRH_LENGTH, grh, ip_header, parse_grh};
+pub use header::{Header, MASK_24, MTU_MAX, MULTICAST_QP, Route};
 pub use opcode::{Opcode, Operation, Position, Service};
 pub use syndrome::{Nak, Syndrome};

@@ -1,0 +1,83 @@
+//! Posting requests and polling for their completions.
+
+use std::iter::Empty;
+
+use super::{Adapter, Shared};
+use crate::qp::{Data, Qp};
+use crate::{Completion, CqId, QpId, Refusal, SendRequest, Sge, SrqId};
+
+/// A queue pair's queues, open for requests.
+pub struct Posting<'a> {
+    qp: &'a mut Qp,
+    shared: &'a mut Shared,
+}
+
+impl Posting<'_> {
+    #[inline]
+    pub fn send(&mut self, request: &SendRequest<'_>, sges: &[Sge]) -> Result<(), Refusal> {
+        let data = Data::<Empty<_>>::Gather(sges);
+        self.qp.requester.post(request, data, &self.qp.context, self.shared)
+    }
+
+    /// Posts a request whose data is copied now, and needs no key.
+    #[inline]
+    pub fn send_inline<'a>(
+        &mut self,
+        request: &SendRequest<'_>,
+        pieces: impl Iterator<Item = &'a [u8]> + Clone,
+    ) -> Result<(), Refusal> {
+        self.qp.requester.post(request, Data::Inline(pieces), &self.qp.context, self.shared)
+    }
+
+    #[inline]
+    pub fn receive(&mut self, id: u64, sges: &[Sge]) -> Result<(), Refusal> {
+        self.qp.responder.post(id, sges, &self.qp.context, self.shared)
+    }
+}
+
+impl Adapter {
+    /// Opens a queue pair for posting. Sends leave with the next [`Adapter::ring_doorbell`].
+    #[inline]
+    pub fn post(&mut self, id: QpId) -> Posting<'_> {
+        Posting { qp: &mut self.qps[id.0 as usize], shared: &mut self.shared }
+    }
+
+    #[inline]
+    pub fn post_shared(&mut self, srq: SrqId, id: u64, sges: &[Sge]) -> Result<(), Refusal> {
+        self.srq(srq).queue.post(id, sges)
+    }
+
+    #[inline]
+    pub fn completions_waiting(&self, cq: CqId) -> usize {
+        self.shared.cqs[cq.0 as usize].count()
+    }
+
+    /// Hands `each` up to `most` completions, with their places, and returns how many.
+    #[inline]
+    pub fn poll(
+        &mut self,
+        cq: CqId,
+        most: usize,
+        mut each: impl FnMut(usize, &Completion),
+    ) -> Result<usize, Refusal> {
+        let cq = &mut self.shared.cqs[cq.0 as usize];
+        for count in 0..most {
+            let Some((completion, slots)) = cq.pop() else {
+                return if count == 0 && cq.overran { Err(Refusal::CqOverran) } else { Ok(count) };
+            };
+            if let Some(slots) = slots
+                && let Some(qp) = self.qps.get_mut(slots.qp.0 as usize)
+            {
+                qp.requester.free(slots);
+            }
+            each(count, &completion);
+        }
+        Ok(most)
+    }
+
+    /// Asks for one [`Event::Notify`](crate::Event::Notify) at the next completion, or at the next
+    /// that is solicited or an error.
+    pub fn arm(&mut self, cq: CqId, solicited_only: bool) {
+        self.cq(cq).arm(solicited_only);
+    }
+}

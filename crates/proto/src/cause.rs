@@ -1,0 +1,97 @@
+//! Why a packet was turned away, or a request completed in error.
+
+use thiserror::Error;
+use verbatim_wire::{Gid, Service};
+
+use crate::{Access, QpState};
+
+/// Why a key does not open a range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+pub enum KeyFault {
+    #[error("names no registered region; check that it is current and not yet deregistered")]
+    Unknown,
+    #[error("belongs to another protection domain; register the memory in the queue pair's")]
+    OtherDomain,
+    #[error("was registered without {0}; add that to its access flags")]
+    Lacks(Access),
+    #[error(
+        "covers {start:#x}..{end:#x}, and not {length} bytes at {address:#x}; check the address and the length"
+    )]
+    Outside { start: u64, end: u64, address: u64, length: u64 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+pub enum Cause {
+    #[error(
+        "there is no queue pair {number:#x}; check dest_qp_num, and that the peer has not destroyed it"
+    )]
+    NoSuchQp { number: u32 },
+    #[error("queue pair {number:#x} is not ready: it is in {state}, and receives only from RTR on")]
+    NotReady { number: u32, state: QpState },
+    #[error("opcode {opcode:#04x} is not one that this device knows")]
+    UnknownOpcode { opcode: u8 },
+    #[error("a {packet} packet reached a {qp} queue pair; create both ends with the same qp_type")]
+    WrongService { packet: Service, qp: Service },
+    #[error("P_Key {pkey:#06x} is not in the default partition; use pkey_index 0")]
+    WrongPkey { pkey: u16 },
+    #[error("the datagram's Q_Key {qkey:#x} is not the queue pair's; check wr.ud.remote_qkey")]
+    WrongQkey { qkey: u32 },
+    #[error("the packet came from GID {actual}, but the receiver's grh.dgid is {expected}")]
+    WrongSource { actual: Gid, expected: Gid },
+    #[error("the packet went to GID {actual}, but the receiver's grh.sgid_index names {expected}")]
+    WrongDestination { actual: Gid, expected: Gid },
+    #[error(
+        "the packet came from queue pair {actual:#x}, but the receiver's dest_qp_num is {expected:#x}"
+    )]
+    WrongPeer { actual: u32, expected: u32 },
+    #[error(
+        "wrong PSN: {actual:#x} arrived where {expected:#x} was expected; sq_psn must equal the peer's rq_psn"
+    )]
+    WrongPsn { actual: u32, expected: u32 },
+    #[error("the packet repeats one that was already handled")]
+    Duplicate,
+    #[error("the packet does not continue the message in progress")]
+    OutOfPlace,
+    #[error(
+        "a packet of {length} bytes does not fit its headers and the path MTU of {mtu}; give both ends the same path_mtu"
+    )]
+    WrongLength { length: usize, mtu: u16 },
+    #[error(
+        "the sender's path_mtu is {sender} and the receiver's {receiver}; give both ends the same"
+    )]
+    WrongMtu { sender: u16, receiver: u16 },
+    #[error("no receive was posted; post receives before the peer sends, or set rnr_retry to 7")]
+    NoReceive,
+    #[error(
+        "a message of {length} bytes or more does not fit the {room} bytes of the posted receive; post a larger one (UD needs 40 more)"
+    )]
+    ReceiveTooSmall { length: u64, room: u64 },
+    #[error(
+        "the message has {length} bytes, and at most {limit} can be sent (on UD, the port's MTU); split it"
+    )]
+    MessageTooLong { length: u64, limit: u32 },
+    #[error("lkey {key:#x} {fault}")]
+    LocalKey { key: u32, fault: KeyFault },
+    #[error("rkey {key:#x} {fault}")]
+    RemoteKey { key: u32, fault: KeyFault },
+    #[error("the target's qp_access_flags lack {0}; add it when moving to INIT")]
+    QpLacks(Access),
+    #[error("the target's max_dest_rd_atomic is 0; raise it to serve reads and atomics")]
+    NoReadResources,
+    #[error(
+        "more reads and atomics arrived than the device can queue; lower the sender's max_rd_atomic"
+    )]
+    TooManyReads,
+    #[error("the atomic's address {address:#x} is not a multiple of 8; align it")]
+    Misaligned { address: u64 },
+    #[error(
+        "the address handle belongs to another protection domain; create it in the queue pair's"
+    )]
+    ForeignAddressHandle,
+    #[error("the peer's reply does not match the request; give both ends the same path_mtu")]
+    BadResponse,
+    #[error("the peer refused the request; check its keys, ranges, access flags and receive sizes")]
+    Refused,
+    #[error("the peer did not answer in {tries} tries")]
+    NoAnswer { tries: u8 },
+}

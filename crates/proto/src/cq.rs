@@ -1,0 +1,109 @@
+//! Completion queues.
+
+use std::collections::VecDeque;
+
+use crate::{AsyncEvent, Completion, Event, QpId, Refusal, Status};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CqId(pub u32);
+
+/// Send-queue slots that polling a completion frees: all before `end`. Cards work the same way.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slots {
+    pub qp: QpId,
+    /// Tells the queue from a later one with the same id, or from itself after a reset.
+    pub epoch: u32,
+    pub end: u32,
+}
+
+/// Which completion raises the next notification.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Armed {
+    No,
+    Solicited,
+    Any,
+}
+
+#[derive(Debug)]
+pub(crate) struct Cq {
+    entries: VecDeque<(Completion, Option<Slots>)>,
+    capacity: usize,
+    armed: Armed,
+    pub overran: bool,
+    /// Queue pairs that complete into it, each counted once for each of its queues.
+    pub users: usize,
+}
+
+impl Cq {
+    pub fn new(entries: u32) -> Result<Self, Refusal> {
+        let mut cq = Self {
+            entries: VecDeque::new(),
+            capacity: 0,
+            armed: Armed::No,
+            overran: false,
+            users: 0,
+        };
+        cq.resize(entries)?;
+        Ok(cq)
+    }
+
+    pub fn resize(&mut self, asked: u32) -> Result<(), Refusal> {
+        let held = self.entries.len();
+        if held > asked as usize {
+            return Err(Refusal::BelowContents { field: "cqe", asked, held });
+        }
+        // Cards round up like this, and programs have come to lean on the slack.
+        let capacity = (asked as usize + 1).next_power_of_two() - 1;
+        self.entries
+            .try_reserve_exact(capacity - held)
+            .or(Err(Refusal::OutOfMemory { entries: capacity }))?;
+        self.entries.shrink_to(capacity);
+        self.capacity = capacity;
+        Ok(())
+    }
+
+    pub fn capacity(&self) -> u32 {
+        self.capacity as u32
+    }
+
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn arm(&mut self, solicited_only: bool) {
+        self.armed = self.armed.max(if solicited_only { Armed::Solicited } else { Armed::Any });
+    }
+
+    #[inline]
+    pub fn push(
+        &mut self,
+        id: CqId,
+        entry: (Completion, Option<Slots>),
+        solicited: bool,
+        events: &mut VecDeque<Event>,
+    ) {
+        if self.entries.len() == self.capacity || self.overran {
+            if !std::mem::replace(&mut self.overran, true) {
+                events.push_back(Event::Async(AsyncEvent::CqOverran(id)));
+            }
+            return;
+        }
+        let urgent = solicited || entry.0.status != Status::Success;
+        self.entries.push_back(entry);
+        if self.armed != Armed::No && (urgent || self.armed == Armed::Any) {
+            self.armed = Armed::No;
+            events.push_back(Event::Notify(id));
+        }
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<(Completion, Option<Slots>)> {
+        let entry = self.entries.pop_front()?;
+        if self.entries.is_empty() {
+            // Starting over keeps a large, shallowly used queue within a few cache lines.
+            self.entries.clear();
+        }
+        Some(entry)
+    }
+}

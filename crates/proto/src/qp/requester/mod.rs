@@ -1,0 +1,271 @@
+//! The requester: takes posted requests to the peer, and completes them in order.
+
+mod reply;
+mod timer;
+mod transmit;
+mod window;
+
+use std::collections::VecDeque;
+
+use verbatim_wire::Service;
+
+use self::timer::Watch;
+use self::window::Window;
+use super::send_queue::{Addressee, Request, SendQueue};
+use super::{Broken, Context, psn};
+use crate::adapter::Shared;
+use crate::cq::Slots;
+use crate::keys::total_length;
+use crate::{
+    Action, Cause, Completion, QpEvent, QpSpec, QpState, Refusal, SendFlags, SendRequest, Sge,
+    Status,
+};
+
+/// The data of a request being posted.
+pub(crate) enum Data<'a, I> {
+    Gather(&'a [Sge]),
+    /// Pieces to copy now.
+    Inline(I),
+}
+
+#[derive(Debug)]
+pub(crate) struct Requester {
+    queue: SendQueue,
+    /// See [`Slots::epoch`].
+    epoch: u32,
+    flight: Flight,
+    watch: Watch,
+    window: Window,
+}
+
+/// Where the sequence numbers stand: `acknowledged <= next <= sent <= assigned`.
+#[derive(Debug, Default)]
+struct Flight {
+    /// The oldest that is not acknowledged.
+    acknowledged: u64,
+    /// The next to send. Recovery moves it back.
+    next: u64,
+    /// The first that was never sent.
+    sent: u64,
+    /// The first that no posted request has.
+    assigned: u64,
+    /// The one that follows direct copies, of which the responder knows nothing.
+    after_direct: u64,
+    /// How far the responder is known to have counted.
+    heard_up_to: u64,
+    /// Where each unanswered read or atomic request ends.
+    fetches: VecDeque<u64>,
+}
+
+impl Requester {
+    pub fn new(spec: &QpSpec, epoch: u32) -> Result<Self, Refusal> {
+        Ok(Self {
+            queue: SendQueue::new(spec)?,
+            epoch,
+            flight: Flight::default(),
+            watch: Watch::default(),
+            window: Window::default(),
+        })
+    }
+
+    pub fn start(&mut self, first: u32) {
+        let psn = psn::first(first);
+        let flight = &mut self.flight;
+        (flight.acknowledged, flight.next, flight.sent) = (psn, psn, psn);
+        (flight.assigned, flight.heard_up_to) = (psn, psn);
+    }
+
+    pub fn reset(&mut self, epoch: u32) {
+        self.queue.clear();
+        self.epoch = epoch;
+        self.flight = Flight::default();
+        self.watch = Watch::default();
+        self.window = Window::default();
+    }
+
+    pub fn next_psn(&self) -> u32 {
+        psn::on_wire(self.flight.sent)
+    }
+
+    /// Whether some posted request has yet to go out whole.
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        self.queue.sending != self.queue.posted
+    }
+
+    /// Whether a request has started and not completed.
+    pub fn is_draining(&self) -> bool {
+        self.queue.oldest().is_some_and(|request| request.first_psn < self.flight.sent)
+    }
+
+    #[inline]
+    pub fn note_drained(&self, context: &mut Context, shared: &mut Shared) {
+        if context.attributes.notify_drained && !self.is_draining() {
+            context.attributes.notify_drained = false;
+            context.raise(QpEvent::Drained, shared);
+        }
+    }
+
+    #[inline]
+    pub fn free(&mut self, slots: Slots) {
+        if slots.epoch == self.epoch {
+            self.queue.freed = slots.end;
+        }
+    }
+
+    #[inline]
+    pub fn post<'a>(
+        &mut self,
+        request: &SendRequest<'_>,
+        data: Data<'_, impl Iterator<Item = &'a [u8]> + Clone>,
+        context: &Context,
+        shared: &mut Shared,
+    ) -> Result<(), Refusal> {
+        let (spec, state, index) = (&context.spec, context.attributes.state, self.queue.posted);
+        if matches!(state, QpState::Reset | QpState::Init | QpState::ReadyToReceive) {
+            return Err(Refusal::NotReady { state, needed: QpState::ReadyToSend });
+        }
+        if index.wrapping_sub(self.queue.freed) >= spec.capacity.max_send_wr {
+            return Err(Refusal::SendQueueFull { depth: spec.capacity.max_send_wr });
+        }
+        let action = request.action;
+        let offered = match spec.service {
+            Service::Rc => true,
+            Service::Uc => !action.fetches(),
+            Service::Ud => matches!(action, Action::Send { .. }),
+        };
+        if !offered {
+            return Err(Refusal::WrongOpcode { kind: action.kind(), service: spec.service });
+        }
+        let (length, sge_count) = self.store(data, &action, spec)?;
+        if matches!(action, Action::CompareSwap { .. } | Action::FetchAdd { .. }) && length != 8 {
+            return Err(Refusal::AtomicLength { length });
+        }
+        let packets = if spec.service == Service::Ud {
+            let to = request.to.ok_or(Refusal::Missing { field: "wr.ud.ah" })?;
+            // A Q_Key with its top bit set stands for the queue pair's own.
+            let qkey = if to.qkey >> 31 == 0 { to.qkey } else { context.attributes.qkey };
+            *self.queue.addressees.at_mut(index) =
+                Addressee { path: *to.path, pd: to.pd, qp_number: to.qp_number, qkey };
+            1
+        } else {
+            context.mtu().packets(length as usize)
+        };
+
+        let first_psn = self.flight.assigned;
+        self.flight.assigned += packets;
+        let mut flags = request.flags;
+        if spec.signal_all {
+            flags |= SendFlags::SIGNALED;
+        }
+        let (id, end_psn) = (request.id, first_psn + packets);
+        *self.queue.requests.at_mut(index) =
+            Request { id, action, length, first_psn, end_psn, flags, sge_count };
+        if self.queue.is_idle() {
+            self.watch.note_progress();
+        }
+        self.queue.posted = index.wrapping_add(1);
+        if matches!(state, QpState::SendError | QpState::Error) {
+            self.flush(context, shared);
+        }
+        Ok(())
+    }
+
+    /// Keeps a request's data in the next slot. Returns its length and its number of entries.
+    #[inline]
+    fn store<'a>(
+        &mut self,
+        data: Data<'_, impl Iterator<Item = &'a [u8]> + Clone>,
+        action: &Action,
+        spec: &QpSpec,
+    ) -> Result<(u64, Option<u8>), Refusal> {
+        match data {
+            Data::Gather(sges) => {
+                let limit = spec.capacity.max_send_sge;
+                if sges.len() > limit as usize {
+                    return Err(Refusal::TooManySges { count: sges.len(), limit });
+                }
+                self.queue.sges.store(self.queue.posted, sges);
+                Ok((total_length(sges), Some(sges.len() as u8)))
+            }
+            Data::Inline(_) if action.fetches() => Err(Refusal::InlineFetch),
+            Data::Inline(pieces) => {
+                let length: usize = pieces.clone().map(<[u8]>::len).sum();
+                let limit = spec.capacity.max_inline_data;
+                if length > limit as usize {
+                    return Err(Refusal::InlineTooLong { length, limit });
+                }
+                let mut room = self.queue.inline.row_mut(self.queue.posted, length);
+                for piece in pieces {
+                    let (filled, rest) = room.split_at_mut(piece.len());
+                    filled.copy_from_slice(piece);
+                    room = rest;
+                }
+                Ok((length as u64, None))
+            }
+        }
+    }
+
+    /// Completes the oldest request, which exists.
+    #[inline]
+    fn complete(&mut self, status: Status, context: &Context, shared: &mut Shared) {
+        let queue = &mut self.queue;
+        let (index, end) = (queue.completed, queue.completed.wrapping_add(1));
+        let request = queue.requests.at(index);
+        queue.completed = end;
+        if queue.sending == index {
+            queue.sending = end;
+        }
+        if request.flags.contains(SendFlags::SIGNALED) || status != Status::Success {
+            let completion = Completion {
+                id: request.id,
+                status,
+                kind: request.action.kind(),
+                length: request.length as u32,
+                qp_number: context.number,
+                ..Completion::default()
+            };
+            let slots = Slots { qp: context.id, epoch: self.epoch, end };
+            shared.complete(context.spec.send_cq, (completion, Some(slots)), false);
+        }
+    }
+
+    /// Completes the oldest request, which exists, with an error.
+    #[cold]
+    fn fail(
+        &mut self,
+        status: Status,
+        cause: Cause,
+        context: &mut Context,
+        shared: &mut Shared,
+    ) -> Broken {
+        let request = self.queue.requests.at(self.queue.completed);
+        context.report(Some((request.id, request.action.kind(), status)), cause, shared);
+        self.complete(status, context, shared);
+        Broken
+    }
+
+    #[cold]
+    pub fn flush(&mut self, context: &Context, shared: &mut Shared) {
+        while !self.queue.is_idle() {
+            self.complete(Status::Flushed, context, shared);
+        }
+        let flight = &mut self.flight;
+        (flight.acknowledged, flight.next, flight.assigned) =
+            (flight.sent, flight.sent, flight.sent);
+        flight.fetches.clear();
+    }
+
+    /// Goes back to the oldest packet that is not acknowledged.
+    fn rewind(&mut self) {
+        self.flight.next = self.flight.acknowledged;
+        self.flight.fetches.clear();
+        self.queue.sending = self.queue.completed;
+        self.window.forget_sample();
+    }
+
+    /// The network says that this connection's packets meet congestion.
+    pub fn on_congestion(&mut self) {
+        self.window.shrink(&self.flight);
+    }
+}

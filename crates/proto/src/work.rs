@@ -1,0 +1,149 @@
+//! Work requests and their completions.
+
+use bitflags::bitflags;
+
+use crate::{Path, PdId};
+
+/// One piece of registered memory. Laid out as `struct ibv_sge`, so C's lists need no copy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Sge {
+    pub address: u64,
+    pub length: u32,
+    pub key: u32,
+}
+
+/// A place in a peer's registered memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Remote {
+    pub address: u64,
+    pub key: u32,
+}
+
+/// What a send-queue request does. Immediate data is in host byte order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Send { immediate: Option<u32> },
+    Write { remote: Remote, immediate: Option<u32> },
+    Read { remote: Remote },
+    CompareSwap { remote: Remote, compare: u64, swap: u64 },
+    FetchAdd { remote: Remote, add: u64 },
+}
+
+impl Action {
+    /// Whether the responder answers with data.
+    #[inline]
+    pub fn fetches(&self) -> bool {
+        !matches!(self, Self::Send { .. } | Self::Write { .. })
+    }
+
+    #[inline]
+    pub fn kind(&self) -> CompletionKind {
+        match self {
+            Self::Send { .. } => CompletionKind::Send,
+            Self::Write { .. } => CompletionKind::Write,
+            Self::Read { .. } => CompletionKind::Read,
+            Self::CompareSwap { .. } => CompletionKind::CompareSwap,
+            Self::FetchAdd { .. } => CompletionKind::FetchAdd,
+        }
+    }
+}
+
+bitflags! {
+    /// The values are those of `enum ibv_send_flags`.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct SendFlags: u8 {
+        const FENCE = 1;
+        const SIGNALED = 1 << 1;
+        const SOLICITED = 1 << 2;
+    }
+}
+
+/// Where a datagram goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Destination<'a> {
+    pub path: &'a Path,
+    /// The protection domain of the address handle.
+    pub pd: PdId,
+    pub qp_number: u32,
+    pub qkey: u32,
+}
+
+/// A request for a send queue, less its data.
+#[derive(Clone, Copy, Debug)]
+pub struct SendRequest<'a> {
+    pub id: u64,
+    pub action: Action,
+    pub flags: SendFlags,
+    /// Needed on a UD queue pair, ignored on others.
+    pub to: Option<Destination<'a>>,
+}
+
+/// How a request ended. The values are those of `enum ibv_wc_status`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub enum Status {
+    #[default]
+    Success = 0,
+    LocalLength = 1,
+    LocalOperation = 2,
+    LocalProtection = 4,
+    Flushed = 5,
+    BadResponse = 7,
+    LocalAccess = 8,
+    RemoteInvalidRequest = 9,
+    RemoteAccess = 10,
+    RemoteOperation = 11,
+    RetryExceeded = 12,
+    RnrRetryExceeded = 13,
+}
+
+impl Status {
+    /// The name that C programs know.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Success => "IBV_WC_SUCCESS",
+            Self::LocalLength => "IBV_WC_LOC_LEN_ERR",
+            Self::LocalOperation => "IBV_WC_LOC_QP_OP_ERR",
+            Self::LocalProtection => "IBV_WC_LOC_PROT_ERR",
+            Self::Flushed => "IBV_WC_WR_FLUSH_ERR",
+            Self::BadResponse => "IBV_WC_BAD_RESP_ERR",
+            Self::LocalAccess => "IBV_WC_LOC_ACCESS_ERR",
+            Self::RemoteInvalidRequest => "IBV_WC_REM_INV_REQ_ERR",
+            Self::RemoteAccess => "IBV_WC_REM_ACCESS_ERR",
+            Self::RemoteOperation => "IBV_WC_REM_OP_ERR",
+            Self::RetryExceeded => "IBV_WC_RETRY_EXC_ERR",
+            Self::RnrRetryExceeded => "IBV_WC_RNR_RETRY_EXC_ERR",
+        }
+    }
+}
+
+/// What completed. The values are those of `enum ibv_wc_opcode`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u8)]
+pub enum CompletionKind {
+    #[default]
+    Send = 0,
+    Write = 1,
+    Read = 2,
+    CompareSwap = 3,
+    FetchAdd = 4,
+    Receive = 128,
+    ReceiveWrite = 129,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Completion {
+    pub id: u64,
+    pub status: Status,
+    pub kind: CompletionKind,
+    /// Bytes moved. A datagram's include the 40 of its GRH.
+    pub length: u32,
+    /// In host byte order.
+    pub immediate: Option<u32>,
+    pub qp_number: u32,
+    /// The sender of a received message.
+    pub source_qp: u32,
+    /// Whether the buffer starts with a GRH.
+    pub has_grh: bool,
+}
