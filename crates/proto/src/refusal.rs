@@ -98,6 +98,10 @@ pub enum Refusal {
     NeedsGid,
     #[error("grh.dgid is all zeros; fill in the peer's GID from its ibv_query_gid")]
     ZeroGid,
+    #[error(
+        "grh holds no IP header; pass the first 40 bytes of the buffer that received the datagram"
+    )]
+    NoGrh,
     #[error("grh.sgid_index {index} is an empty entry; use an index below {used}")]
     EmptyGid { index: u32, used: usize },
     #[error(

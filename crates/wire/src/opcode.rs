@@ -108,6 +108,8 @@ const CODES: [[u8; 4]; Operation::FetchAdd as usize + 1] = {
 };
 
 impl Opcode {
+    /// RC's ACK and NAK.
+    pub const ACKNOWLEDGE: Self = Self(0x11);
     /// RoCEv2's congestion notification packet.
     pub const CONGESTION: Self = Self(0x81);
     /// Shared memory only, from the range left to manufacturers: why a request was dropped.
@@ -118,6 +120,11 @@ impl Opcode {
     pub fn new(service: Service, operation: Operation, position: Position) -> Self {
         let column = usize::from(position.first) * 2 + usize::from(position.last);
         Self(service as u8 | CODES[operation as usize][column])
+    }
+
+    #[inline]
+    pub fn is_reliable(self) -> bool {
+        self.0 & 0xe0 == Service::Rc as u8
     }
 
     /// The opcode's parts, if the service has such an operation.

@@ -27,8 +27,12 @@ impl Adapter {
         Ok(PdId(self.pds.insert(Pd::default()) as u32))
     }
 
+    pub fn check_pd_unused(&mut self, pd: PdId) -> Result<(), Refusal> {
+        unused("protection domain", *self.pd_users(pd), "regions, queues or address handles")
+    }
+
     pub fn destroy_pd(&mut self, pd: PdId) -> Result<(), Refusal> {
-        unused("protection domain", *self.pd_users(pd), "regions, queues or address handles")?;
+        self.check_pd_unused(pd)?;
         self.pds.remove(pd.0 as usize);
         Ok(())
     }
@@ -90,8 +94,12 @@ impl Adapter {
         self.shared.cqs[cq.0 as usize].capacity()
     }
 
+    pub fn check_cq_unused(&mut self, cq: CqId) -> Result<(), Refusal> {
+        unused("completion queue", self.cq(cq).users, "send or receive queues of queue pairs")
+    }
+
     pub fn destroy_cq(&mut self, cq: CqId) -> Result<(), Refusal> {
-        unused("completion queue", self.cq(cq).users, "send or receive queues of queue pairs")?;
+        self.check_cq_unused(cq)?;
         self.shared.cqs.remove(cq.0 as usize);
         Ok(())
     }
@@ -140,8 +148,12 @@ impl Adapter {
         SrqAttributes { max_wr: queue.depth, max_sge: queue.max_sge, limit: *limit }
     }
 
+    pub fn check_srq_unused(&mut self, id: SrqId) -> Result<(), Refusal> {
+        unused("shared receive queue", self.srq(id).users, "queue pairs")
+    }
+
     pub fn destroy_srq(&mut self, id: SrqId) -> Result<(), Refusal> {
-        unused("shared receive queue", self.srq(id).users, "queue pairs")?;
+        self.check_srq_unused(id)?;
         let pd = self.shared.srqs.remove(id.0 as usize).queue.pd;
         *self.pd_users(pd) -= 1;
         Ok(())
@@ -236,8 +248,12 @@ impl Adapter {
         }
     }
 
+    pub fn check_qp_unused(&self, id: QpId) -> Result<(), Refusal> {
+        unused("queue pair", self.qps[id.0 as usize].groups, "multicast groups")
+    }
+
     pub fn destroy_qp(&mut self, id: QpId) -> Result<(), Refusal> {
-        unused("queue pair", self.qps[id.0 as usize].groups, "multicast groups")?;
+        self.check_qp_unused(id)?;
         self.disown_qp(id);
         let spec = self.qps.remove(id.0 as usize).context.spec;
         self.count_uses(&spec, |users| *users -= 1);

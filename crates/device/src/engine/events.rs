@@ -1,0 +1,78 @@
+//! Taking the adapter's events to the queues that the program reads.
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+use verbatim_proto::{AsyncEvent, CqId, Event, QpId, SrqId};
+
+use super::Engine;
+use crate::DeviceEvent;
+use crate::event_queue::EventQueue;
+
+/// Where an object's events go, and the program's tag for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Owner {
+    pub context: usize,
+    pub tag: usize,
+}
+
+#[derive(Debug, Default)]
+pub struct Sinks {
+    pub contexts: Slab<EventQueue<DeviceEvent>>,
+    /// Each holds the tags of completion queues.
+    pub channels: Slab<EventQueue<(CqId, usize)>>,
+    /// With the channel of each.
+    pub cqs: FxHashMap<CqId, (Owner, Option<usize>)>,
+    pub srqs: FxHashMap<SrqId, Owner>,
+    pub qps: FxHashMap<QpId, Owner>,
+}
+
+impl Sinks {
+    /// Drops the events of a destroyed object that the program has not taken.
+    pub fn forget(&mut self, owner: Owner, is_its: impl Fn(&DeviceEvent) -> bool) {
+        self.contexts[owner.context].retain(|event| !is_its(event));
+    }
+
+    pub(super) fn part_from_parent(&mut self) {
+        self.contexts.iter_mut().for_each(|(_, queue)| queue.part_from_parent());
+        self.channels.iter_mut().for_each(|(_, queue)| queue.part_from_parent());
+    }
+
+    fn raise(&mut self, event: AsyncEvent) -> Option<()> {
+        let (owner, event) = match event {
+            AsyncEvent::Qp(id, event) => {
+                self.qps.get(&id).map(|it| (it, DeviceEvent::Qp(it.tag, event)))?
+            }
+            AsyncEvent::CqOverran(id) => {
+                self.cqs.get(&id).map(|(it, _)| (it, DeviceEvent::CqOverran(it.tag)))?
+            }
+            AsyncEvent::SrqLimit(id) => {
+                self.srqs.get(&id).map(|it| (it, DeviceEvent::SrqLimit(it.tag)))?
+            }
+        };
+        self.contexts[owner.context].push(event);
+        Some(())
+    }
+}
+
+impl Engine {
+    #[inline(never)]
+    pub(super) fn dispatch_events(&mut self) {
+        while let Some(event) = self.adapter.next_event() {
+            match event {
+                Event::Notify(cq) => {
+                    if let Some(&(owner, Some(channel))) = self.sinks.cqs.get(&cq) {
+                        self.sinks.channels[channel].push((cq, owner.tag));
+                    }
+                }
+                Event::Async(event) => {
+                    if let AsyncEvent::CqOverran(cq) = event {
+                        self.explain_overrun(cq);
+                    }
+                    self.sinks.raise(event);
+                }
+                Event::Failed(failure) => self.explain_failure(&failure),
+                Event::Revoke => self.fabric.local.revoke(),
+            }
+        }
+    }
+}

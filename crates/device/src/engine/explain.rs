@@ -1,0 +1,125 @@
+//! Telling the user why work failed, with what only the other end knows when that end is local.
+
+use std::mem::discriminant;
+
+use rustix::io::Errno;
+use verbatim_proto::{Cause, CqId, Failure, Medium};
+
+use super::Engine;
+use crate::fabric::{Origin, TurnedAway};
+use crate::local::Name;
+use crate::system;
+
+impl Engine {
+    #[cold]
+    pub(super) fn explain_turned_away(&mut self) {
+        while let Some(TurnedAway { cause, header, origin }) = self.turned_away.pop() {
+            let Origin::Local { same_user: true } = origin else { continue };
+            let is_reply =
+                header.opcode.meaning().is_some_and(|(_, operation, _)| operation.is_reply());
+            let reliable = header.opcode.is_reliable();
+            if reliable && !is_reply && cause != Cause::NoReceive {
+                self.fabric.explain(&header, &self.describe(cause));
+            }
+            // These are part of starting, stopping and recovering; the rest are mistakes.
+            let routine = matches!(
+                cause,
+                Cause::NoSuchQp { .. }
+                    | Cause::NotReady { .. }
+                    | Cause::NoReceive
+                    | Cause::WrongPsn { .. }
+            );
+            let misaddressed =
+                matches!(cause, Cause::WrongSource { .. } | Cause::WrongDestination { .. });
+            if misaddressed
+                || !reliable && !routine && !matches!(cause, Cause::ReceiveTooSmall { .. })
+            {
+                let (number, why) = (header.dest_qp, self.describe(cause));
+                let topic = ("dropped", discriminant(&cause));
+                self.reporter
+                    .say(topic, format_args!("queue pair {number:#x} dropped a packet: {why}"));
+            }
+        }
+        self.fabric.flush();
+    }
+
+    /// The cause, and for a GID of this host's the index that would have worked.
+    fn describe(&self, cause: Cause) -> String {
+        let remedy = match cause {
+            Cause::WrongSource { expected, .. } => self.port.index_of(expected).zip(Some("sender")),
+            Cause::WrongDestination { actual, .. } => {
+                self.port.index_of(actual).zip(Some("receiver"))
+            }
+            _ => None,
+        };
+        match remedy {
+            Some((index, side)) => format!("{cause}; set the {side}'s grh.sgid_index to {index}"),
+            None => cause.to_string(),
+        }
+    }
+
+    #[cold]
+    pub(super) fn explain_failure(&mut self, failure: &Failure) {
+        let (number, cause) = (failure.qp_number, failure.cause);
+        let why = match (cause, &failure.explanation) {
+            (Cause::NoAnswer { .. }, said) => {
+                format!("{cause}: {}", self.silence(failure, said.as_deref()))
+            }
+            (_, Some(said)) => format!("at the peer, {said}"),
+            (_, None) => cause.to_string(),
+        };
+        let topic = ("failed", discriminant(&cause));
+        match failure.request {
+            Some((id, kind, status)) => self.reporter.say(
+                topic,
+                format_args!(
+                    "{} for wr_id {id:#x} ({kind:?}) on queue pair {number:#x}: {why}",
+                    status.name()
+                ),
+            ),
+            None => self.reporter.say(
+                topic,
+                format_args!(
+                    "queue pair {number:#x} refused its peer's request and is now in ERR: {why}"
+                ),
+            ),
+        }
+    }
+
+    /// Why a peer gave no answer.
+    fn silence(&mut self, failure: &Failure, said: Option<&str>) -> String {
+        let (number, gid) = (failure.dest_qp, failure.path.route.destination);
+        if failure.path.medium == Medium::Wire {
+            return format!(
+                "check that {gid} is up, has queue pair {number:#x} in RTR or RTS, and can get UDP port 4791"
+            );
+        }
+        match (self.fabric.local.probe(Name::of_qp(number)), said) {
+            (Err(Errno::CONNREFUSED), _) => {
+                format!(
+                    "no process on this host has queue pair {number:#x}; its process is gone, or dest_qp_num is wrong"
+                )
+            }
+            (Err(errno), _) => system::refusal("reach its process")(errno).to_string(),
+            (Ok(_), Some(said)) => said.to_owned(),
+            (Ok(true), None) => {
+                "its process is alive, but stopped or starved of CPU; raise timeout and retry_cnt"
+                    .into()
+            }
+            (Ok(false), None) => {
+                format!(
+                    "its process is another user's; check that queue pair {number:#x} is in RTR or RTS, and its PSN and GIDs"
+                )
+            }
+        }
+    }
+
+    #[cold]
+    pub(super) fn explain_overrun(&self, cq: CqId) {
+        let entries = self.adapter.cq_capacity(cq);
+        self.reporter.say(
+            "overrun",
+            format_args!("IBV_EVENT_CQ_ERR: a completion queue of {entries} entries overran, and its queue pairs are now in ERR; poll it sooner, or create it with a larger cqe"),
+        );
+    }
+}

@@ -1,0 +1,101 @@
+//! Events for the program, behind a descriptor that is readable while there are any.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::fs::{fcntl_getfl, fcntl_setfl};
+use rustix::io::{DupFlags, ReadWriteFlags, dup3, preadv2};
+use verbatim_proto::Refusal;
+
+use crate::system;
+
+/// The descriptor is written when the queue stops being empty and read when it empties, so a burst
+/// of events costs two system calls.
+#[derive(Debug)]
+pub struct EventQueue<T> {
+    events: VecDeque<T>,
+    fd: OwnedFd,
+}
+
+impl<T> EventQueue<T> {
+    pub fn new() -> Result<Self, Refusal> {
+        let fd = eventfd(0, EventfdFlags::CLOEXEC)
+            .map_err(system::refusal("create an event descriptor"))?;
+        Ok(Self { events: VecDeque::new(), fd })
+    }
+
+    pub fn fd(&self) -> RawFd {
+        self.fd.as_raw_fd()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    /// Whether the program has left the descriptor blocking.
+    pub fn blocks(&self) -> bool {
+        fcntl_getfl(&self.fd).is_ok_and(|flags| !flags.contains(rustix::fs::OFlags::NONBLOCK))
+    }
+
+    pub fn push(&mut self, event: T) {
+        self.events.push_back(event);
+        if self.events.len() == 1 {
+            self.signal();
+        }
+    }
+
+    /// `woken` says that the caller has just returned from [`wait_for_event`], which took the signal.
+    pub fn pop(&mut self, woken: bool) -> Option<T> {
+        let event = self.events.pop_front()?;
+        match (self.events.is_empty(), woken) {
+            (true, _) => self.clear_signal(),
+            (false, true) => self.signal(),
+            (false, false) => {}
+        }
+        Some(event)
+    }
+
+    pub fn retain(&mut self, keep: impl FnMut(&T) -> bool) {
+        if !self.events.is_empty() {
+            self.events.retain(keep);
+            if self.events.is_empty() {
+                self.clear_signal();
+            }
+        }
+    }
+
+    /// Gives a forked child an empty queue of its own, under the same descriptor number.
+    pub fn part_from_parent(&mut self) {
+        self.events.clear();
+        if let (Ok(fresh), Ok(flags)) = (eventfd(0, EventfdFlags::CLOEXEC), fcntl_getfl(&self.fd)) {
+            let _ = fcntl_setfl(&fresh, flags)
+                .and_then(|()| dup3(fresh, &mut self.fd, DupFlags::CLOEXEC));
+        }
+    }
+
+    fn signal(&self) {
+        // It fails only if the program has closed the descriptor, and so is not listening.
+        let _ = rustix::io::write(&self.fd, &1u64.to_ne_bytes());
+    }
+
+    fn clear_signal(&self) {
+        // The descriptor may be blocking, and a waiter may have taken the signal already.
+        let mut count = [0; 8];
+        let _ =
+            preadv2(&self.fd, &mut [IoSliceMut::new(&mut count)], u64::MAX, ReadWriteFlags::NOWAIT);
+    }
+}
+
+/// Waits until an event queue's descriptor is signalled, as a read of a real one would: it gives
+/// `EINTR` and `EAGAIN`, and the thread may be cancelled here. A cancellation unwinds, so the
+/// callers must hold no lock, have nothing to drop and not be inside `catch_unwind`.
+pub fn wait_for_event(fd: RawFd) -> io::Result<()> {
+    unsafe extern "C-unwind" {
+        fn read(fd: RawFd, buffer: *mut u64, length: usize) -> isize;
+    }
+    let mut count = 0;
+    // SAFETY: the buffer has the eight bytes asked for.
+    if unsafe { read(fd, &mut count, 8) } < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}

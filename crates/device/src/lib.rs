@@ -1,0 +1,34 @@
+//! A software RDMA device.
+//!
+//! [`Device`] is one process's share of it. Objects are destroyed when dropped, and each keeps
+//! alive those it was made from.
+
+mod engine;
+mod event_queue;
+mod fabric;
+mod fork;
+mod local;
+mod lock;
+mod memory;
+mod node;
+mod port;
+mod progress;
+mod reactor;
+mod report;
+mod system;
+mod verbs;
+
+pub use event_queue::wait_for_event;
+pub use port::{GidEntry, PKEY, PortAttributes};
+pub use report::Reporter;
+pub use verbatim_proto::{
+    Access, Action, AddressVector, AttributeMask, Completion, CompletionKind, Destination,
+    ErrorKind, Limits, Posting, QpAttributes, QpCapacity, QpChange, QpEvent, QpState, Refusal,
+    Remote, SGE_MAX, SendFlags, SendRequest, Service, Sge, SrqAttributes, Status,
+};
+pub use verbatim_settings::Settings;
+pub use verbatim_wire::{GRH_LENGTH, Gid};
+pub use verbs::{
+    AddressHandle, CompletionChannel, CompletionQueue, Context, Device, DeviceEvent, MemoryRegion,
+    ProtectionDomain, QpOptions, QueuePair, SharedReceiveQueue,
+};

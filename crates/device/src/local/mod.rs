@@ -1,0 +1,144 @@
+//! The link between processes of one host: a ring in shared memory for each direction of each pair.
+//!
+//! A sender connects to the name that owns the destination, passes it a ring, and writes at once.
+//! So the kernel vouches for where packets go, but as on a network not for where they come from.
+
+mod direct;
+mod inbound;
+mod names;
+mod numbers;
+mod outbound;
+mod receive;
+mod segment;
+mod socket;
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use rustix::io::Errno;
+use slab::Slab;
+use verbatim_proto::{Access, Direct, Full, Outgoing, Remote, Source, Time};
+
+pub use self::direct::forget_thread;
+pub use self::names::{BLOCK_BITS, Name};
+pub use self::numbers::Numbers;
+use self::outbound::Outbound;
+use self::receive::Receivers;
+pub use self::segment::PAYLOAD_MOST;
+use crate::reactor::{Reactor, Token};
+
+/// A name that this process holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim(usize);
+
+#[derive(Debug, Default)]
+pub struct LocalLink {
+    /// `None` until the progress thread runs.
+    reactor: Option<Arc<Reactor>>,
+    listeners: Slab<OwnedFd>,
+    receivers: Receivers,
+    outbound: Slab<Outbound>,
+    by_name: FxHashMap<Name, usize>,
+    /// The ring last sent on.
+    recent: usize,
+    /// Rings with records that their readers may not know of.
+    unannounced: Vec<usize>,
+}
+
+impl LocalLink {
+    pub fn start(&mut self, reactor: Arc<Reactor>) {
+        self.reactor = Some(reactor);
+    }
+
+    fn reactor(&self) -> Result<&Reactor, Errno> {
+        self.reactor.as_deref().ok_or(Errno::NOTCONN)
+    }
+
+    /// Takes a name, so that what is sent to it arrives here.
+    pub fn claim(&mut self, name: Name) -> Result<Claim, Errno> {
+        let listener = name.listen()?;
+        let token = Token::Listener(self.listeners.vacant_key() as u32);
+        // By edges, so that running out of descriptors does not make the thread spin.
+        self.reactor()?.watch_edges(&listener, token)?;
+        Ok(Claim(self.listeners.insert(listener)))
+    }
+
+    /// The key of the ring to `name`, which is made if need be.
+    #[inline]
+    fn reach(&mut self, name: Name) -> Result<usize, Errno> {
+        if self.outbound.get(self.recent).is_none_or(|ring| ring.name != name) {
+            self.recent = match self.by_name.get(&name) {
+                Some(key) => *key,
+                None => self.connect(name)?,
+            };
+        }
+        Ok(self.recent)
+    }
+
+    #[cold]
+    fn connect(&mut self, name: Name) -> Result<usize, Errno> {
+        let (ring, key) = (Outbound::connect(name)?, self.outbound.vacant_key());
+        self.reactor()?.watch(&ring.socket, Token::Outbound(key as u32))?;
+        self.by_name.insert(name, key);
+        Ok(self.outbound.insert(ring))
+    }
+
+    /// Whether `name`'s owner is of this user, or why it cannot be reached.
+    pub fn probe(&mut self, name: Name) -> Result<bool, Errno> {
+        self.reach(name).map(|key| self.outbound[key].socket.same_user)
+    }
+
+    /// A packet for a name that nobody holds is lost. Call [`LocalLink::flush`] after sending.
+    #[inline]
+    pub fn send(&mut self, name: Name, packet: &Outgoing<'_>) -> Result<(), Full> {
+        let Ok(key) = self.reach(name) else { return Ok(()) };
+        let ring = &mut self.outbound[key];
+        if !std::mem::replace(&mut ring.unannounced, true) {
+            self.unannounced.push(key);
+        }
+        ring.send(packet)
+    }
+
+    /// Wakes the readers that need it for what was sent.
+    #[inline]
+    pub fn flush(&mut self) {
+        while let Some(key) = self.unannounced.pop() {
+            if let Some(ring) = self.outbound.get_mut(key) {
+                ring.announce();
+            }
+        }
+    }
+
+    #[inline]
+    pub fn copy_directly(
+        &mut self,
+        qps: (u32, u32),
+        wanted: (Access, Remote),
+        local: Source<'_>,
+    ) -> Direct {
+        let key = self.reach(Name::of_qp(qps.1));
+        key.map_or(Direct::Declined, |key| self.outbound[key].copy_directly(qps, wanted, local))
+    }
+
+    /// Has readers wake this process when they free room.
+    pub fn ask_for_room(&mut self) {
+        self.outbound.iter_mut().for_each(|(_, ring)| ring.ask_for_room());
+    }
+
+    #[inline]
+    pub fn check_neglect(&mut self, now: Time) {
+        self.outbound.iter_mut().for_each(|(_, ring)| ring.check_neglect(now));
+    }
+
+    /// Attends to an outbound ring's socket. Returns its name if the reader has gone.
+    pub fn on_outbound(&mut self, key: u32) -> Option<Name> {
+        if self.outbound.get(key as usize)?.socket.take_wake_up() {
+            return None;
+        }
+        let ring = self.outbound.remove(key as usize);
+        self.reactor().ok()?.unwatch(&ring.socket);
+        self.by_name.remove(&ring.name);
+        Some(ring.name)
+    }
+}

@@ -1,0 +1,208 @@
+//! The ring on which this process sends to one other.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use verbatim_proto::{Access, Direct, Full, Outgoing, Remote, Source, Time};
+use verbatim_ring::Writer;
+use verbatim_wire::Route;
+
+use super::direct::Copier;
+use super::names::Name;
+use super::segment::{self, Label, Mapping};
+use super::socket::PeerSocket;
+use crate::{memory, system};
+
+/// Lines that only acknowledgements may take.
+const RESERVED_LINES: usize = 128;
+
+/// A reader that has freed no room for this long loses unreliable packets, in place of delaying them.
+const STALLED_AFTER: Duration = Duration::from_millis(500);
+
+/// A reader that claims to poll is woken if it leaves a request alone for this long.
+const NEGLECTED_AFTER: Duration = Duration::from_micros(10);
+
+/// A reader that found its rings empty this recently will see a record sooner than a direct copy lands.
+const ATTENTIVE_FOR: Duration = Duration::from_micros(2);
+
+/// Requests sent on the strength of one such sighting.
+const TRUST: u8 = 16;
+
+/// A request this soon after a direct copy is part of a stream, which the ring carries far faster.
+const STREAM_GAP: Duration = Duration::from_nanos(400);
+
+/// What a look at the reader's progress found.
+#[derive(Clone, Copy, Debug, Default)]
+struct Look {
+    at: Time,
+    consumed: u64,
+    /// How many looks in a row found it there, with requests waiting.
+    stuck: u32,
+}
+
+#[derive(Debug)]
+pub struct Outbound {
+    pub name: Name,
+    pub socket: PeerSocket,
+    segment: Mapping,
+    writer: Writer,
+    route: Option<Route>,
+    /// Where the last record that is not an acknowledgement ends.
+    requests_end: u64,
+    /// Whether records were published since the reader was last checked on.
+    pub unannounced: bool,
+    /// The reader's position when the ring was found full, and since when it has been that.
+    full: Option<(u64, Time)>,
+    last_look: Look,
+    copier: Copier,
+    trust: u8,
+    /// Whether the reader seemed attentive and then had to be woken.
+    distrust: bool,
+    copied_at: Time,
+}
+
+impl Outbound {
+    pub fn connect(name: Name) -> rustix::io::Result<Self> {
+        let socket = PeerSocket::new(name.connect()?);
+        let (segment, fd) = Mapping::create()?;
+        socket.greet(fd.as_fd())?;
+        let mut copier = Copier::default();
+        // Only x86 keeps the pieces of one copy in order, so that the last word lands last.
+        copier.impossible = !socket.same_user || !cfg!(target_arch = "x86_64");
+        Ok(Self {
+            name,
+            socket,
+            segment,
+            writer: Writer::default(),
+            route: None,
+            requests_end: 0,
+            unannounced: false,
+            full: None,
+            last_look: Look::default(),
+            copier,
+            trust: 0,
+            distrust: false,
+            copied_at: Time::default(),
+        })
+    }
+
+    #[inline]
+    pub fn send(&mut self, packet: &Outgoing<'_>) -> Result<(), Full> {
+        let is_acknowledgement = packet.header.opcode == verbatim_wire::Opcode::ACKNOWLEDGE;
+        let spare = if is_acknowledgement { 0 } else { RESERVED_LINES };
+        if self.route.as_ref() != Some(&packet.path.route)
+            && !self.set_route(&packet.path.route, spare)
+        {
+            return self.no_room(packet);
+        }
+        let (ring, label) = (self.segment.ring(), Label::Packet { length: packet.length });
+        let Some(record) = self.writer.reserve(ring, label.lines(), spare) else {
+            return self.no_room(packet);
+        };
+        // SAFETY: the record has the lines that its label, and so this payload, needs.
+        unsafe {
+            memory::gather(packet.source, segment::payload(record, packet.length), packet.length)
+        };
+        segment::store(record, &packet.header);
+        self.writer.publish(ring, label.lines(), label.pack());
+        if !is_acknowledgement {
+            self.requests_end = self.writer.position();
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn set_route(&mut self, route: &Route, spare: usize) -> bool {
+        let ring = self.segment.ring();
+        let Some(record) = self.writer.reserve(ring, 1, spare) else { return false };
+        segment::store(record, route);
+        self.writer.publish(ring, 1, Label::Route.pack());
+        self.route = Some(*route);
+        true
+    }
+
+    #[inline(never)]
+    fn no_room(&mut self, packet: &Outgoing<'_>) -> Result<(), Full> {
+        if packet.header.opcode.is_reliable() {
+            return Err(Full);
+        }
+        let (consumed, now) = (self.writer.consumed(self.segment.ring()), system::now());
+        let since = self.full.filter(|(at, _)| *at == consumed).map_or(now, |(_, since)| since);
+        self.full = Some((consumed, since));
+        if now - since > STALLED_AFTER { Ok(()) } else { Err(Full) }
+    }
+
+    #[inline]
+    pub fn announce(&mut self) {
+        self.unannounced = false;
+        if self.writer.must_wake(self.segment.ring()) {
+            self.socket.wake_peer();
+        }
+    }
+
+    pub fn ask_for_room(&mut self) {
+        if self.writer.consumed(self.segment.ring()) < self.writer.position() {
+            self.writer.ask_for_room(self.segment.ring());
+        }
+    }
+
+    /// Wakes the progress thread of a reader whose program has stopped polling without saying so.
+    #[inline]
+    pub fn check_neglect(&mut self, now: Time) {
+        let last = self.last_look;
+        if last.consumed >= self.requests_end || now - last.at < NEGLECTED_AFTER {
+            return;
+        }
+        let ring = self.segment.ring();
+        let consumed = self.writer.consumed(ring);
+        let before = if consumed == last.consumed { last.stuck } else { 0 };
+        let stuck = before.saturating_add((consumed < self.requests_end).into());
+        self.last_look = Look { at: now, consumed, stuck };
+        if stuck == 2 {
+            (self.trust, self.distrust) = (0, true);
+            if self.writer.reader_is_polling(ring) {
+                self.socket.wake_peer();
+            }
+        }
+    }
+
+    /// Carries out a lone write or read by itself, if the reader would be slow to.
+    #[inline]
+    pub fn copy_directly(
+        &mut self,
+        qps: (u32, u32),
+        wanted: (Access, Remote),
+        local: Source<'_>,
+    ) -> Direct {
+        if self.copier.impossible || self.trust > 0 {
+            self.trust = self.trust.saturating_sub(1);
+            return Direct::Declined;
+        }
+        self.copy_unless_attentive(qps, wanted, local)
+    }
+
+    fn copy_unless_attentive(
+        &mut self,
+        qps: (u32, u32),
+        wanted: (Access, Remote),
+        local: Source<'_>,
+    ) -> Direct {
+        let now = system::now();
+        let idle_at = Time(self.segment.idle_at.0.load(Relaxed));
+        if !std::mem::take(&mut self.distrust) && now - idle_at < ATTENTIVE_FOR {
+            self.trust = TRUST;
+            return Direct::Declined;
+        }
+        let landed = self.writer.consumed(self.segment.ring()) >= self.requests_end;
+        if !landed || now - self.copied_at < STREAM_GAP {
+            return Direct::Declined;
+        }
+        let outcome =
+            self.copier.copy((&self.segment.direct, &self.socket), qps, wanted, local, now);
+        if outcome == Direct::Done {
+            self.copied_at = system::now();
+        }
+        outcome
+    }
+}

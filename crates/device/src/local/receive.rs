@@ -1,0 +1,222 @@
+//! Taking on the rings of other processes, and reading them.
+
+use rand::RngCore;
+use rustix::io::Errno;
+use rustix::net::{SocketFlags, accept_with};
+use slab::Slab;
+use verbatim_proto::Time;
+use verbatim_ring::Attention;
+
+use super::LocalLink;
+use super::inbound::{Corrupt, Inbound};
+use super::segment::{LINES, Mapping};
+use super::socket::{Greeting, PeerSocket};
+use crate::fabric::Delivery;
+use crate::reactor::Token;
+use crate::report::Reporter;
+use crate::system;
+
+/// Other users' processes may hold this many of our descriptors.
+const STRANGERS_MOST: usize = 256;
+
+#[derive(Debug)]
+enum Connection {
+    Greeting(PeerSocket),
+    Open(Inbound),
+}
+
+impl Connection {
+    fn socket(&self) -> &PeerSocket {
+        match self {
+            Self::Greeting(socket) | Self::Open(Inbound { socket, .. }) => socket,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Receivers {
+    connections: Slab<Connection>,
+    /// Rings whose writers have gone, to be read to the end.
+    abandoned: Vec<(usize, usize)>,
+    strangers: usize,
+    /// Whether a connection could not be accepted, and must be tried again.
+    pub accept_failed: bool,
+    polling: bool,
+}
+
+impl Receivers {
+    fn rings(&self) -> impl Iterator<Item = &Inbound> {
+        self.connections.iter().filter_map(|(_, connection)| match connection {
+            Connection::Open(ring) => Some(ring),
+            Connection::Greeting(_) => None,
+        })
+    }
+}
+
+impl LocalLink {
+    /// Accepts the connections that wait at one listener.
+    pub fn on_listener(&mut self, key: u32, reporter: &Reporter) {
+        let (Some(listener), Some(reactor)) = (self.listeners.get(key as usize), &self.reactor)
+        else {
+            return;
+        };
+        let receivers = &mut self.receivers;
+        for _ in 0..256 {
+            let accepted = accept_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK);
+            let watched = accepted.and_then(|fd| {
+                let socket = PeerSocket::new(fd);
+                if socket.same_user || receivers.strangers < STRANGERS_MOST {
+                    reactor.watch(
+                        &socket,
+                        Token::Inbound(receivers.connections.vacant_key() as u32),
+                    )?;
+                    receivers.strangers += usize::from(!socket.same_user);
+                    receivers.connections.insert(Connection::Greeting(socket));
+                }
+                Ok(())
+            });
+            match watched {
+                Ok(()) => {}
+                Err(Errno::AGAIN) => return,
+                Err(errno) => {
+                    complain(errno, reporter);
+                    break;
+                }
+            }
+        }
+        receivers.accept_failed = true;
+    }
+
+    pub fn retry_listeners(&mut self, reporter: &Reporter) {
+        if std::mem::take(&mut self.receivers.accept_failed) {
+            let keys: Vec<_> = self.listeners.iter().map(|(key, _)| key as u32).collect();
+            keys.into_iter().for_each(|key| self.on_listener(key, reporter));
+        }
+    }
+
+    /// Attends to an inbound ring's socket. To be called on the progress thread.
+    pub fn on_inbound(&mut self, key: u32, random: &mut impl RngCore, reporter: &Reporter) {
+        let (key, receivers) = (key as usize, &mut self.receivers);
+        let greeting = match receivers.connections.get(key) {
+            None => return,
+            Some(Connection::Greeting(socket)) => socket.take_greeting(),
+            Some(Connection::Open(ring)) => {
+                let known = receivers.abandoned.iter().any(|(abandoned, _)| *abandoned == key);
+                if !known && !ring.socket.take_wake_up() {
+                    self.reactor.iter().for_each(|reactor| reactor.unwatch(&ring.socket));
+                    receivers.abandoned.push((key, LINES));
+                }
+                return;
+            }
+        };
+        let segment = match greeting {
+            Ok(Greeting::NotYet) => return,
+            Ok(Greeting::Ring(fd)) => Mapping::open(fd),
+            Ok(Greeting::OtherVersion) => {
+                let pid = receivers.connections[key].socket().pid;
+                let remedy = "run both programs with the same one";
+                reporter.say(
+                    "version",
+                    format_args!("process {pid} runs another version of verbatim; {remedy}"),
+                );
+                return self.close(key);
+            }
+            Err(errno) => Err(errno),
+        };
+        match segment {
+            Ok(segment) => {
+                // A slab gives out the key that was freed last, which is the one being watched.
+                let Connection::Greeting(socket) = receivers.connections.remove(key) else {
+                    return;
+                };
+                let ring = Inbound::new(socket, segment, random.next_u64());
+                ring.announce(if receivers.polling {
+                    Attention::Polling
+                } else {
+                    Attention::Awake
+                });
+                receivers.connections.insert(Connection::Open(ring));
+            }
+            Err(errno) => {
+                complain(errno, reporter);
+                self.close(key);
+            }
+        }
+    }
+
+    fn close(&mut self, key: usize) {
+        let mut connection = self.receivers.connections.remove(key);
+        if let Connection::Open(ring) = &mut connection {
+            ring.revoke();
+        }
+        self.receivers.abandoned.retain(|(abandoned, _)| *abandoned != key);
+        self.receivers.strangers -= usize::from(!connection.socket().same_user);
+        self.reactor.iter().for_each(|reactor| reactor.unwatch(connection.socket()));
+    }
+
+    /// Delivers some packets from each ring, and says whether there were any.
+    #[inline]
+    pub fn receive(&mut self, delivery: &mut Delivery<'_>) -> bool {
+        let (mut any, mut corrupt) = (false, None);
+        for (key, connection) in &mut self.receivers.connections {
+            if let Connection::Open(ring) = connection
+                && ring.has_record()
+            {
+                match ring.visit(delivery) {
+                    Ok(some) => any |= some,
+                    Err(Corrupt) => corrupt = Some(key),
+                }
+            }
+        }
+        if corrupt.is_some() || !self.receivers.abandoned.is_empty() {
+            self.close_finished(corrupt);
+        }
+        any
+    }
+
+    #[cold]
+    fn close_finished(&mut self, corrupt: Option<usize>) {
+        corrupt.into_iter().for_each(|key| self.close(key));
+        for index in (0..self.receivers.abandoned.len()).rev() {
+            let (key, visits_left) = &mut self.receivers.abandoned[index];
+            let Connection::Open(ring) = &self.receivers.connections[*key] else { continue };
+            // The count stops a writer that hung up and goes on writing.
+            *visits_left -= usize::from(!ring.is_held());
+            if !ring.has_record() || *visits_left == 0 {
+                let key = *key;
+                self.close(key);
+            }
+        }
+    }
+
+    /// Whether something is left over that no wake-up will announce.
+    pub fn needs_tick(&self) -> bool {
+        self.receivers.accept_failed || self.receivers.rings().any(Inbound::is_held)
+    }
+
+    pub fn announce(&mut self, attention: Attention) {
+        self.receivers.polling = attention == Attention::Polling;
+        self.receivers.rings().for_each(|ring| ring.announce(attention));
+    }
+
+    #[inline]
+    pub fn note_idle(&self, now: Time) {
+        self.receivers.rings().for_each(|ring| ring.note_idle(now));
+    }
+
+    /// Shuts out every direct copy.
+    pub fn revoke(&mut self) {
+        for (_, connection) in &mut self.receivers.connections {
+            if let Connection::Open(ring) = connection {
+                ring.revoke();
+            }
+        }
+    }
+}
+
+fn complain(errno: Errno, reporter: &Reporter) {
+    if matches!(errno, Errno::MFILE | Errno::NFILE | Errno::NOMEM) {
+        let refusal = system::refusal("take a connection from a process on this host")(errno);
+        reporter.say("accept", format_args!("{refusal}"));
+    }
+}

@@ -1,0 +1,177 @@
+//! The program's memory. Spans come from the key table, and so from registrations whose callers
+//! vouched for them; nothing else in the crate touches the program's bytes.
+
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
+
+use rustix::io::Errno;
+use rustix::mm::{Advice, MsyncFlags, madvise, msync};
+use verbatim_proto::{Atomic, Memory, Payload, Refusal, Source, Span};
+
+/// Bytes in a link's buffer. A peer may still be writing them, so they are only ever copied.
+#[derive(Clone, Copy, Debug)]
+pub struct RawPayload {
+    start: *const u8,
+    length: usize,
+}
+
+impl RawPayload {
+    /// # Safety
+    /// The bytes stay readable for as long as the value is used.
+    #[inline]
+    pub unsafe fn new(start: *const u8, length: usize) -> Self {
+        Self { start, length }
+    }
+
+    pub fn to_vec(self) -> Vec<u8> {
+        let mut bytes = vec![0; self.length];
+        self.read(&mut bytes);
+        bytes
+    }
+}
+
+impl Payload for RawPayload {
+    #[inline]
+    fn length(&self) -> usize {
+        self.length
+    }
+
+    #[inline]
+    fn read(&self, into: &mut [u8]) {
+        assert!(into.len() <= self.length);
+        // SAFETY: in bounds, as just checked.
+        unsafe { ptr::copy_nonoverlapping(self.start, into.as_mut_ptr(), into.len()) };
+    }
+}
+
+/// Copies `length` bytes. The last word is stored whole and after the rest: programs poll on it.
+///
+/// # Safety
+/// Both ranges are valid, and apart.
+#[inline]
+unsafe fn copy_in_order(from: *const u8, to: *mut u8, length: usize) {
+    #[inline(always)]
+    unsafe fn with_last<W>(from: *const u8, to: *mut u8, length: usize) {
+        let body = length - size_of::<W>();
+        // SAFETY: the caller's ranges hold `body` bytes and one `W`.
+        unsafe {
+            if body > 0 {
+                ptr::copy_nonoverlapping(from, to, body);
+            }
+            fence(Release);
+            to.add(body).cast::<W>().write_unaligned(from.add(body).cast::<W>().read_unaligned());
+        }
+    }
+    // SAFETY: each arm's length is at least its word's.
+    unsafe {
+        match length {
+            8.. => with_last::<u64>(from, to, length),
+            4.. => with_last::<u32>(from, to, length),
+            2.. => with_last::<u16>(from, to, length),
+            1 => with_last::<u8>(from, to, length),
+            0 => {}
+        }
+    }
+}
+
+pub struct ProgramMemory;
+
+impl Memory for ProgramMemory {
+    type Payload = RawPayload;
+
+    #[inline]
+    fn place(&mut self, to: Span, from: &RawPayload, offset: usize) {
+        assert!(offset + to.length <= from.length);
+        // SAFETY: the span passed a key check, and the payload's bounds were just checked.
+        unsafe { copy_in_order(from.start.add(offset), to.address as *mut u8, to.length) };
+    }
+
+    #[inline]
+    fn write(&mut self, address: u64, bytes: &[u8]) {
+        // SAFETY: the range passed a key check.
+        unsafe { copy_in_order(bytes.as_ptr(), address as *mut u8, bytes.len()) };
+    }
+
+    fn update(&mut self, address: u64, atomic: Atomic) -> u64 {
+        // SAFETY: the word passed a key check and an alignment check.
+        let word = unsafe { AtomicU64::from_ptr(address as *mut u64) };
+        match atomic {
+            Atomic::FetchAdd { add } => word.fetch_add(add, SeqCst),
+            Atomic::CompareSwap { compare, swap } => {
+                word.compare_exchange(compare, swap, SeqCst, SeqCst).unwrap_or_else(|held| held)
+            }
+        }
+    }
+}
+
+/// Calls `each` with the start and length of every piece of a payload to be sent.
+#[inline]
+pub fn for_each_piece(source: Source<'_>, mut each: impl FnMut(*const u8, usize)) {
+    match source {
+        Source::Bytes(bytes) => each(bytes.as_ptr(), bytes.len()),
+        Source::Memory(spans) => {
+            spans.iter().for_each(|span| each(span.address as *const u8, span.length));
+        }
+    }
+}
+
+/// Copies a payload of `length` bytes to `to`.
+///
+/// # Safety
+/// `to` has room for `length` bytes.
+#[inline]
+pub unsafe fn gather(source: Source<'_>, mut to: *mut u8, mut length: usize) {
+    for_each_piece(source, |from, piece| {
+        length = length.checked_sub(piece).expect("the pieces add up to the length");
+        // SAFETY: the piece passed a key check or is a slice, and it fits what is left of `to`.
+        unsafe {
+            match piece {
+                0 => {}
+                8 => ptr::copy_nonoverlapping(from, to, 8),
+                _ => ptr::copy_nonoverlapping(from, to, piece),
+            }
+            to = to.add(piece);
+        }
+    });
+}
+
+/// Brings a range's pages in, as a card's driver does, and refuses one that cannot be used.
+pub fn check_mapped(span: Span, writable: bool) -> Result<(), Refusal> {
+    static CAN_POPULATE: OnceLock<bool> = OnceLock::new();
+    let page = rustix::param::page_size() as u64;
+    let start = span.address - span.address % page;
+    let length = (span.address - start) as usize + span.length;
+    let advice = if writable { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
+    // SAFETY: none of these calls changes what any memory holds.
+    let outcome = unsafe {
+        // Before Linux 5.14 the advice is unknown, and only holes can be found.
+        if *CAN_POPULATE.get_or_init(|| madvise(ptr::null_mut(), 0, advice).is_ok()) {
+            rustix::io::retry_on_intr(|| madvise(start as *mut _, length, advice))
+        } else {
+            msync(start as *mut _, length, MsyncFlags::ASYNC)
+        }
+    };
+    outcome.map_err(|errno| Refusal::NotMapped {
+        address: span.address,
+        length: span.length as u64,
+        needed: if writable && errno != Errno::NOMEM { "for writing" } else { "for reading" },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_short_length_is_copied_exactly() {
+        let from: Vec<u8> = (1..=40).collect();
+        for length in 0..=40 {
+            let mut to = [0u8; 42];
+            ProgramMemory.write(to[1..].as_mut_ptr() as u64, &from[..length]);
+            assert_eq!(to[1..=length], from[..length]);
+            assert_eq!((to[0], to[length + 1]), (0, 0));
+        }
+    }
+}

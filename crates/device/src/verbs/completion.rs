@@ -1,0 +1,166 @@
+//! Completion queues and their channels.
+
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use verbatim_proto::{Completion, CqId, Refusal};
+
+use crate::engine::Engine;
+use crate::event_queue::EventQueue;
+use crate::{Context, Device, DeviceEvent, system};
+
+struct Channel {
+    context: Context,
+    key: usize,
+    fd: RawFd,
+}
+
+#[derive(Clone)]
+pub struct CompletionChannel(Arc<Channel>);
+
+struct Queue {
+    /// The context's, one step nearer for polling.
+    device: Device,
+    id: CqId,
+    context: Context,
+    _channel: Option<CompletionChannel>,
+}
+
+#[derive(Clone)]
+pub struct CompletionQueue(Arc<Queue>);
+
+impl Context {
+    pub fn create_channel(&self) -> Result<CompletionChannel, Refusal> {
+        let events = EventQueue::new()?;
+        let (fd, key) = (events.fd(), self.device().engine().sinks.channels.insert(events));
+        Ok(CompletionChannel(Arc::new(Channel { context: self.clone(), key, fd })))
+    }
+
+    pub fn create_cq(
+        &self,
+        entries: u32,
+        channel: Option<&CompletionChannel>,
+        tag: usize,
+    ) -> Result<CompletionQueue, Refusal> {
+        channel.map_or(Ok(()), |channel| self.check_same(&channel.0.context, "channel"))?;
+        let mut engine = self.device().engine();
+        let id = engine.adapter.create_cq(entries)?;
+        engine.sinks.cqs.insert(id, (self.owner(tag), channel.map(|channel| channel.0.key)));
+        let (device, context) = (self.device().clone(), self.clone());
+        Ok(CompletionQueue(Arc::new(Queue { device, id, context, _channel: channel.cloned() })))
+    }
+}
+
+impl CompletionChannel {
+    /// Readable while there is an event. See [`wait_for_event`](crate::wait_for_event).
+    pub fn fd(&self) -> RawFd {
+        self.0.fd
+    }
+
+    /// Hands `take` the tag of the next queue with an event; the queue cannot be destroyed meanwhile.
+    /// `woken` says that the caller has just returned from [`wait_for_event`](crate::wait_for_event).
+    ///
+    /// A caller who would otherwise sleep spins here briefly.
+    pub fn next_event<T>(&self, woken: bool, take: impl FnOnce(usize) -> T) -> Option<T> {
+        let (device, key) = (self.0.context.device(), self.0.key);
+        let mut engine = device.engine();
+        let arrived = |engine: &Engine| !engine.sinks.channels[key].is_empty();
+        if !arrived(&engine) && engine.sinks.channels[key].blocks() {
+            engine.spin_for_event(arrived, || device.node.engine.is_wanted());
+        }
+        engine.sinks.channels[key].pop(woken).map(|(_, tag)| take(tag))
+    }
+
+    pub fn check_unused(&self) -> Result<(), Refusal> {
+        let engine = self.0.context.device().engine();
+        match engine.sinks.cqs.values().filter(|(_, channel)| *channel == Some(self.0.key)).count()
+        {
+            0 => Ok(()),
+            count => Err(Refusal::InUse {
+                object: "completion channel",
+                count,
+                users: "completion queues",
+            }),
+        }
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        self.context.device().engine().sinks.channels.remove(self.key);
+    }
+}
+
+impl CompletionQueue {
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    pub(crate) fn id(&self) -> CqId {
+        self.0.id
+    }
+
+    pub fn handle(&self) -> u32 {
+        self.id().0
+    }
+
+    /// At least what was asked for.
+    pub fn capacity(&self) -> u32 {
+        self.0.device.engine().adapter.cq_capacity(self.id())
+    }
+
+    pub fn resize(&self, entries: u32) -> Result<(), Refusal> {
+        self.0.device.engine().adapter.resize_cq(self.id(), entries)
+    }
+
+    /// Hands `each` up to `most` completions, with their places, and returns how many.
+    /// The device is locked meanwhile, so `each` must not call it.
+    #[inline]
+    pub fn poll(
+        &self,
+        most: usize,
+        each: impl FnMut(usize, &Completion),
+    ) -> Result<usize, Refusal> {
+        let mut engine = self.0.device.engine();
+        let yields = engine.on_poll(self.0.id);
+        let polled = engine.adapter.poll(self.0.id, most, each);
+        drop(engine);
+        if yields {
+            self.yield_core();
+        }
+        polled
+    }
+
+    /// The peer that is being waited for may need this very core.
+    #[cold]
+    fn yield_core(&self) {
+        let start = system::now();
+        rustix::thread::sched_yield();
+        self.0.device.engine().after_yield(system::now() - start);
+    }
+
+    /// Asks for one event at the next completion, or at the next that is solicited or an error.
+    pub fn arm(&self, solicited_only: bool) {
+        let mut engine = self.0.device.engine();
+        engine.adapter.arm(self.id(), solicited_only);
+        engine.on_arm();
+    }
+
+    pub fn check_unused(&self) -> Result<(), Refusal> {
+        self.0.device.engine().adapter.check_cq_unused(self.id())
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        let mut engine = self.device.engine();
+        let destroyed = engine.adapter.destroy_cq(self.id);
+        debug_assert!(destroyed.is_ok(), "its users keep it alive");
+        if let Some((owner, channel)) = engine.sinks.cqs.remove(&self.id) {
+            engine.sinks.forget(owner, |event| *event == DeviceEvent::CqOverran(owner.tag));
+            if let Some(channel) = channel {
+                engine.sinks.channels[channel].retain(|(cq, _)| *cq != self.id);
+            }
+        }
+    }
+}

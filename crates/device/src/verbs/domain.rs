@@ -1,0 +1,117 @@
+//! Protection domains, and the regions and address handles in them.
+
+use std::sync::Arc;
+
+use verbatim_proto::{Access, AddressVector, Destination, Path, PdId, Refusal, Region, Span};
+
+use crate::{Context, memory};
+
+struct Domain {
+    context: Context,
+    id: PdId,
+}
+
+#[derive(Clone)]
+pub struct ProtectionDomain(Arc<Domain>);
+
+impl Context {
+    pub fn create_pd(&self) -> Result<ProtectionDomain, Refusal> {
+        let id = self.device().engine().adapter.create_pd()?;
+        Ok(ProtectionDomain(Arc::new(Domain { context: self.clone(), id })))
+    }
+}
+
+impl ProtectionDomain {
+    #[inline]
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> PdId {
+        self.0.id
+    }
+
+    pub fn handle(&self) -> u32 {
+        self.id().0
+    }
+
+    pub fn check_unused(&self) -> Result<(), Refusal> {
+        self.context().device().engine().adapter.check_pd_unused(self.id())
+    }
+
+    /// Registers `length` bytes at `start`, which requests will name from `iova` on.
+    ///
+    /// # Safety
+    /// The memory stays mapped until the region is dropped. Until then the device reads it, and
+    /// writes it as far as `access` allows, at any time and from any thread.
+    pub unsafe fn register(
+        &self,
+        start: *mut u8,
+        length: usize,
+        iova: u64,
+        access: Access,
+    ) -> Result<MemoryRegion, Refusal> {
+        let span = Span { address: start as u64, length };
+        let region = Region { pd: self.id(), access, span, iova };
+        region.check()?;
+        Refusal::unless_within("length", length.min(1) as i64, 1..=i64::MAX)?;
+        memory::check_mapped(span, access.contains(Access::LOCAL_WRITE))?;
+        let key = self.context().device().engine().adapter.register(region)?;
+        Ok(MemoryRegion { pd: self.clone(), key })
+    }
+
+    pub fn create_ah(&self, address: &AddressVector) -> Result<AddressHandle, Refusal> {
+        let mut engine = self.context().device().engine();
+        let path = engine.port.resolve(address)?;
+        engine.adapter.create_ah(self.id())?;
+        Ok(AddressHandle { pd: self.clone(), path })
+    }
+}
+
+impl Drop for Domain {
+    fn drop(&mut self) {
+        let destroyed = self.context.device().engine().adapter.destroy_pd(self.id);
+        debug_assert!(destroyed.is_ok(), "its users keep it alive");
+    }
+}
+
+/// Once it is dropped, neither the device nor any peer touches its memory.
+pub struct MemoryRegion {
+    pd: ProtectionDomain,
+    key: u32,
+}
+
+impl MemoryRegion {
+    /// Both its lkey and its rkey.
+    pub fn key(&self) -> u32 {
+        self.key
+    }
+}
+
+impl Drop for MemoryRegion {
+    fn drop(&mut self) {
+        let mut engine = self.pd.context().device().engine();
+        engine.adapter.deregister(self.key);
+        engine.after_change();
+    }
+}
+
+pub struct AddressHandle {
+    pd: ProtectionDomain,
+    path: Path,
+}
+
+impl AddressHandle {
+    #[inline]
+    pub fn to(&self, qp_number: u32, qkey: u32) -> Destination<'_> {
+        let qp_number = qp_number & verbatim_wire::MASK_24;
+        Destination { path: &self.path, pd: self.pd.id(), qp_number, qkey }
+    }
+}
+
+impl Drop for AddressHandle {
+    fn drop(&mut self) {
+        self.pd.context().device().engine().adapter.destroy_ah(self.pd.id());
+    }
+}
