@@ -7,7 +7,7 @@ use crate::{Gid, Route};
 pub const GRH_LENGTH: usize = 40;
 
 /// An IPv4 header fills the end of the area.
-const IPV4_OFFSET: usize = 20;
+pub(crate) const IPV4_OFFSET: usize = 20;
 const UDP: u8 = 17;
 
 /// The UDP header, BTH, DETH and ICRC around a datagram's payload.

@@ -59,6 +59,8 @@ impl Header {
     pub const AFTER_DIRECT: u8 = 1 << 2;
     /// Shared memory only: the requester would like to copy such requests itself.
     pub const WANTS_GRANT: u8 = 1 << 3;
+    /// Shared memory only: it came from the wire, by way of a process that shares the UDP port.
+    pub const FORWARDED: u8 = 1 << 4;
 
     #[inline]
     pub fn has(&self, flag: u8) -> bool {

@@ -4,12 +4,16 @@
 mod gid;
 mod grh;
 mod header;
+mod icrc;
 pub mod mad;
 mod opcode;
+mod packet;
 mod syndrome;
 
 pub use gid::Gid;
 pub use grh::{GRH_LENGTH, grh, ip_header, parse_grh};
 pub use header::{Header, MASK_24, MTU_MAX, MULTICAST_QP, Route};
+pub use icrc::{ICRC_LENGTH, Icrc};
 pub use opcode::{Opcode, Operation, Position, Service};
+pub use packet::{BTH_LENGTH, PacketError, ROCE_PORT};
 pub use syndrome::{Nak, Syndrome};
