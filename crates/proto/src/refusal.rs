@@ -145,6 +145,9 @@ pub enum Refusal {
         "sg_list covers {length} bytes, but an atomic returns exactly 8; give it an 8-byte buffer"
     )]
     AtomicLength { length: u64 },
+
+    #[error(transparent)]
+    Connection(#[from] crate::cm::Error),
 }
 
 impl Refusal {
@@ -160,6 +163,7 @@ impl Refusal {
             Self::EmptyGid { .. } => ErrorKind::NoData,
             Self::NoRoute { .. } => ErrorKind::Unreachable,
             Self::System { errno, .. } => ErrorKind::Os(*errno),
+            Self::Connection(error) => error.kind(),
             _ => ErrorKind::Invalid,
         }
     }

@@ -57,7 +57,7 @@ impl Listeners {
     pub fn insert(&mut self, id: Id, listener: Listener) -> Result<(), Error> {
         let neighbours = self.by_service.entry(listener.binding.service()).or_default();
         if neighbours.iter().any(|other| self.by_id[other].binding.overlaps(&listener.binding)) {
-            return Err(Error::AddressInUse);
+            return Err(Error::AddressInUse(listener.binding.address));
         }
         neighbours.push(id);
         self.by_id.insert(id, listener);

@@ -15,8 +15,11 @@
 
 mod calls;
 mod connection;
+mod error;
 mod exchange;
+mod gsi;
 mod listeners;
+mod qp_changes;
 mod receive;
 mod recipient;
 mod request;
@@ -35,10 +38,13 @@ use verbatim_wire::mad::{Message, reason};
 use crate::Time;
 use connection::Connection;
 pub use connection::State;
+pub use error::Error;
 use exchange::Exchanges;
 pub use exchange::{PATIENCE, WINDOW};
+pub use gsi::{Gsi, GsiCounters, STALL_TIME, Saboteur, Signal};
 use listeners::Listeners;
 pub use listeners::{BACKLOG_MAX, Binding};
+pub use qp_changes::datagram_change;
 pub use recipient::Recipient;
 pub use types::*;
 
@@ -118,6 +124,11 @@ impl Manager {
         while let Some(&(_, comm_id)) = self.time_wait.front().filter(|(end, _)| *end <= now) {
             self.time_wait.pop_front();
             self.leave_time_wait(comm_id);
+            // A burst of connections leaves no large tables behind.
+            if self.connections.capacity() > 8 * self.connections.len() + 256 {
+                self.connections.shrink_to(2 * self.connections.len());
+                self.time_wait.shrink_to(2 * self.time_wait.len());
+            }
         }
     }
 

@@ -182,20 +182,3 @@ pub struct Counters {
     pub over_backlog: u64,
     pub stale: u64,
 }
-
-/// Why a call was refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    #[error("{length} bytes of private data do not fit: this message has room for {limit}")]
-    PrivateDataTooLong { length: usize, limit: usize },
-    #[error("the id is already listening or has been connected; make a new one")]
-    InUse,
-    #[error("the id has no connection and no request")]
-    NotConnected,
-    #[error("the connection is {0}")]
-    WrongState(State),
-    #[error("another id is listening on this address and port")]
-    AddressInUse,
-    #[error("every communication id is taken, by connections open or just closed")]
-    Exhausted,
-}
