@@ -4,8 +4,10 @@ use verbatim_proto::{
     Access, Adapter, Cause, Direct, Full, Hop, Incoming, Link, Offer, Outgoing, Path, Payload,
     Remote, Source,
 };
-use verbatim_wire::{Header, Opcode};
+use verbatim_wire::mad::GSI_QP;
+use verbatim_wire::{Header, MULTICAST_QP, Opcode};
 
+use crate::cm::Cm;
 use crate::local::{BLOCK_BITS, LocalLink, Name, PAYLOAD_MOST};
 use crate::memory::{ProgramMemory, RawPayload};
 
@@ -33,6 +35,12 @@ impl Fabric {
         self.local.receive(delivery)
     }
 
+    /// Sends to a chosen process of this host.
+    #[inline]
+    pub fn send_to(&mut self, name: Name, packet: &Outgoing<'_>) -> Result<(), Full> {
+        self.local.send(name, packet)
+    }
+
     /// Tells a local sender why its request was turned away, if it is of this user: the reason may
     /// name addresses and ranges.
     pub fn explain(&mut self, about: &Header, explanation: &str) {
@@ -56,7 +64,10 @@ impl Link for Fabric {
 
     #[inline]
     fn send(&mut self, packet: &Outgoing<'_>) -> Result<(), Full> {
-        self.local.send(Name::of_qp(packet.header.dest_qp), packet)
+        match packet.header.dest_qp {
+            MULTICAST_QP => self.local.send_multicast(packet),
+            number => self.send_to(Name::of_qp(number), packet),
+        }
     }
 
     #[inline]
@@ -87,6 +98,7 @@ pub struct TurnedAway {
 /// Where the links hand what they receive.
 pub struct Delivery<'a> {
     pub adapter: &'a mut Adapter,
+    pub cm: &'a mut Cm,
     pub turned_away: &'a mut Vec<TurnedAway>,
 }
 
@@ -103,6 +115,9 @@ impl Delivery<'_> {
         {
             self.take_explanation(packet);
             return Ok(());
+        }
+        if packet.header.dest_qp == GSI_QP {
+            return self.cm.receive(packet);
         }
         self.adapter.receive(packet, &mut ProgramMemory)
     }

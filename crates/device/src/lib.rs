@@ -3,6 +3,7 @@
 //! [`Device`] is one process's share of it. Objects are destroyed when dropped, and each keeps
 //! alive those it was made from.
 
+mod cm;
 mod engine;
 mod event_queue;
 mod fabric;
@@ -18,9 +19,13 @@ mod report;
 mod system;
 mod verbs;
 
+pub use cm::{
+    CmAddresses, CmChannel, CmEvent, CmEventKind, CmId, CmOption, CmStatus, DATAGRAM_QKEY,
+};
 pub use event_queue::wait_for_event;
 pub use port::{GidEntry, PKEY, PortAttributes};
 pub use report::Reporter;
+pub use verbatim_proto::cm as cm_protocol;
 pub use verbatim_proto::{
     Access, Action, AddressVector, AttributeMask, Completion, CompletionKind, Destination,
     ErrorKind, Limits, Posting, QpAttributes, QpCapacity, QpChange, QpEvent, QpState, Refusal,

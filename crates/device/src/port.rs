@@ -103,6 +103,11 @@ impl Port {
         gid.ip().is_loopback() || self.index_of(gid).is_some()
     }
 
+    /// The kind of link that leads to `gid`.
+    pub fn medium(&self, gid: Gid) -> Medium {
+        if self.is_local(gid) { Medium::Local } else { Medium::Wire }
+    }
+
     pub fn resolve(&mut self, address: &AddressVector) -> Result<Path, Refusal> {
         Refusal::unless_within("ah_attr.port_num", address.port, 1..=1)?;
         if !address.is_global {

@@ -303,7 +303,7 @@ impl Engine {
             let now = system::now();
             self.duty.wake_for(Some(if more { now } else { now + TICK }));
         }
-        self.duty.wake_for(self.adapter.deadline());
+        self.duty.wake_for(self.adapter.deadline().into_iter().chain(self.cm.deadline).min());
     }
 
     /// The thread's work after a wake-up that was not just to check on a lease. It spins while
@@ -316,6 +316,7 @@ impl Engine {
         self.duty.alarm.take_if(|alarm| *alarm <= now);
         self.fabric.local.retry_listeners(&self.reporter);
         let found = self.step();
+        self.bury_the_dead();
         self.run_timers(now);
         if was_busy || found && self.duty.thread_spins.should_try() {
             self.announce_polling();

@@ -12,6 +12,7 @@ use verbatim_proto::{Adapter, Limits, QpId, Refusal, Time};
 
 pub use self::attention::{Duty, LEASE, Pulse};
 pub use self::events::{Owner, Sinks};
+use crate::cm::Cm;
 use crate::fabric::{Delivery, Fabric, TurnedAway};
 use crate::local::Numbers;
 use crate::port::Port;
@@ -22,6 +23,7 @@ use crate::system;
 pub struct Engine {
     pub adapter: Adapter,
     pub fabric: Fabric,
+    pub cm: Cm,
     pub duty: Duty,
     pub sinks: Sinks,
     pub port: Port,
@@ -42,6 +44,7 @@ impl Engine {
         Ok(Self {
             adapter: Adapter::new(limits, system::random_seed()?),
             fabric: Fabric::default(),
+            cm: Cm::default(),
             duty: Duty::new(pulse),
             sinks: Sinks::default(),
             port: Port::new(),
@@ -62,9 +65,15 @@ impl Engine {
     /// Receives and sends what can be at once. Says whether another step may find more to do.
     #[inline]
     pub fn step(&mut self) -> bool {
-        let mut delivery =
-            Delivery { adapter: &mut self.adapter, turned_away: &mut self.turned_away };
+        let mut delivery = Delivery {
+            adapter: &mut self.adapter,
+            cm: &mut self.cm,
+            turned_away: &mut self.turned_away,
+        };
         let received = self.fabric.receive(&mut delivery);
+        if received && self.cm.has_input {
+            self.drive_cm();
+        }
         if !self.turned_away.is_empty() {
             self.explain_turned_away();
         }
@@ -101,6 +110,9 @@ impl Engine {
     }
 
     fn run_timers(&mut self, now: Time) {
+        if self.cm.deadline.is_some_and(|deadline| deadline <= now) {
+            self.drive_cm();
+        }
         if self.adapter.deadline().is_some_and(|deadline| deadline <= now) {
             self.adapter.advance(now);
             self.settle();
@@ -129,7 +141,9 @@ impl Engine {
             Token::Timer => {}
             Token::Listener(key) => local.on_listener(key, &self.reporter),
             Token::Inbound(key) => local.on_inbound(key, &mut self.random, &self.reporter),
-            Token::Outbound(key) => drop(local.on_outbound(key)),
+            Token::Outbound(key) => {
+                local.on_outbound(key).into_iter().for_each(|name| self.cm.note_gone(name))
+            }
         }
     }
 
@@ -139,6 +153,7 @@ impl Engine {
         self.generation += 1;
         self.fabric = Fabric::default();
         self.numbers = Numbers::default();
+        self.cm.part_from_parent();
         self.duty.part_from_parent();
         for qp in self.sinks.qps.keys() {
             self.adapter.disown_qp(*qp);

@@ -5,6 +5,7 @@
 
 mod direct;
 mod inbound;
+mod multicast;
 mod names;
 mod numbers;
 mod outbound;
@@ -21,7 +22,8 @@ use slab::Slab;
 use verbatim_proto::{Access, Direct, Full, Outgoing, Remote, Source, Time};
 
 pub use self::direct::forget_thread;
-pub use self::names::{BLOCK_BITS, Name};
+use self::multicast::Multicast;
+pub use self::names::{BLOCK_BITS, Name, Prober, Scope};
 pub use self::numbers::Numbers;
 use self::outbound::Outbound;
 use self::receive::Receivers;
@@ -30,7 +32,7 @@ use crate::reactor::{Reactor, Token};
 
 /// A name that this process holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Claim(usize);
+pub struct Claim(usize, Name);
 
 #[derive(Debug, Default)]
 pub struct LocalLink {
@@ -44,6 +46,7 @@ pub struct LocalLink {
     recent: usize,
     /// Rings with records that their readers may not know of.
     unannounced: Vec<usize>,
+    multicast: Multicast,
 }
 
 impl LocalLink {
@@ -61,7 +64,29 @@ impl LocalLink {
         let token = Token::Listener(self.listeners.vacant_key() as u32);
         // By edges, so that running out of descriptors does not make the thread spin.
         self.reactor()?.watch_edges(&listener, token)?;
-        Ok(Claim(self.listeners.insert(listener)))
+        Ok(Claim(self.listeners.insert(listener), name))
+    }
+
+    /// Gives a name up, and hangs up on those who send to it, so that they find its next holder.
+    pub fn release(&mut self, Claim(key, name): Claim) {
+        let listener = self.listeners.remove(key);
+        self.reactor.iter().for_each(|reactor| reactor.unwatch(&listener));
+        self.close_accepted_from(key);
+        if let Some(&ring) = self.by_name.get(&name) {
+            self.disconnect(ring);
+        }
+    }
+
+    /// The one of `names` that has a holder, at no cost if it has been sent to before.
+    pub fn first_held(&mut self, names: &[Name]) -> Result<Option<Name>, Errno> {
+        let known = names.iter().find(|name| self.by_name.contains_key(name));
+        for &name in known.into_iter().chain(names) {
+            match self.reach(name) {
+                Err(Errno::CONNREFUSED) => {}
+                reached => return reached.map(|_| Some(name)),
+            }
+        }
+        Ok(None)
     }
 
     /// The key of the ring to `name`, which is made if need be.
@@ -136,7 +161,11 @@ impl LocalLink {
         if self.outbound.get(key as usize)?.socket.take_wake_up() {
             return None;
         }
-        let ring = self.outbound.remove(key as usize);
+        self.disconnect(key as usize)
+    }
+
+    fn disconnect(&mut self, key: usize) -> Option<Name> {
+        let ring = self.outbound.remove(key);
         self.reactor().ok()?.unwatch(&ring.socket);
         self.by_name.remove(&ring.name);
         Some(ring.name)

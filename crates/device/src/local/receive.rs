@@ -1,6 +1,7 @@
 //! Taking on the rings of other processes, and reading them.
 
 use rand::RngCore;
+use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use rustix::net::{SocketFlags, accept_with};
 use slab::Slab;
@@ -36,6 +37,8 @@ impl Connection {
 #[derive(Debug, Default)]
 pub(super) struct Receivers {
     connections: Slab<Connection>,
+    /// The listener that each connection came to.
+    listeners: FxHashMap<usize, usize>,
     /// Rings whose writers have gone, to be read to the end.
     abandoned: Vec<(usize, usize)>,
     strangers: usize,
@@ -71,7 +74,8 @@ impl LocalLink {
                         Token::Inbound(receivers.connections.vacant_key() as u32),
                     )?;
                     receivers.strangers += usize::from(!socket.same_user);
-                    receivers.connections.insert(Connection::Greeting(socket));
+                    let connection = receivers.connections.insert(Connection::Greeting(socket));
+                    receivers.listeners.insert(connection, key as usize);
                 }
                 Ok(())
             });
@@ -144,7 +148,24 @@ impl LocalLink {
         }
     }
 
+    /// Takes on every ring that has been offered so far. To be called on the progress thread.
+    pub fn catch_up(&mut self, random: &mut impl RngCore, reporter: &Reporter) {
+        self.receivers.accept_failed = true;
+        self.retry_listeners(reporter);
+        let connections = self.receivers.connections.iter();
+        let greeting = connections.filter(|(_, it)| matches!(it, Connection::Greeting(_)));
+        for key in greeting.map(|(key, _)| key as u32).collect::<Vec<_>>() {
+            self.on_inbound(key, random, reporter);
+        }
+    }
+
+    pub(super) fn close_accepted_from(&mut self, listener: usize) {
+        let its = self.receivers.listeners.iter().filter(|(_, from)| **from == listener);
+        its.map(|(key, _)| *key).collect::<Vec<_>>().into_iter().for_each(|key| self.close(key));
+    }
+
     fn close(&mut self, key: usize) {
+        self.receivers.listeners.remove(&key);
         let mut connection = self.receivers.connections.remove(key);
         if let Connection::Open(ring) = &mut connection {
             ring.revoke();

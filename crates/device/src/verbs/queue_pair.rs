@@ -5,7 +5,7 @@ use verbatim_wire::Gid;
 
 use crate::engine::Engine;
 use crate::lock::Guard;
-use crate::{CompletionQueue, Device, DeviceEvent, ProtectionDomain, SharedReceiveQueue};
+use crate::{CompletionQueue, Device, DeviceEvent, ProtectionDomain, SharedReceiveQueue, system};
 
 #[derive(Clone, Copy)]
 pub struct QpOptions<'a> {
@@ -137,7 +137,13 @@ impl QueuePair {
     }
 
     pub fn attach(&self, group: Gid) -> Result<(), Refusal> {
-        self.engine()?.adapter.attach(self.id, group)
+        let mut engine = self.engine()?;
+        engine.adapter.attach(self.id, group)?;
+        let joined = engine.fabric.local.join_multicast();
+        drop(engine);
+        let known_at = joined.inspect_err(|_| drop(self.detach(group)))?;
+        system::without_cancellation(|| std::thread::sleep(known_at - system::now()));
+        Ok(())
     }
 
     pub fn detach(&self, group: Gid) -> Result<(), Refusal> {

@@ -1,0 +1,241 @@
+//! Binding, listening, and resolving addresses, routes and multicast groups.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+use verbatim_proto::cm::{Binding, Error, Transport};
+use verbatim_proto::{AddressVector, Refusal};
+use verbatim_wire::{Gid, Route};
+
+use super::id::Stage;
+use super::{CmEventKind, CmId};
+use crate::engine::Engine;
+use crate::local::{Name, Scope};
+use crate::port::Port;
+use crate::system;
+
+const HOP_LIMIT: u8 = 64;
+
+fn wildcard_like(address: IpAddr) -> IpAddr {
+    if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
+}
+
+fn is_wildcard(address: IpAddr) -> bool {
+    address.to_canonical().is_unspecified()
+}
+
+/// What IPv6 wildcards do unless told: `net.ipv6.bindv6only`.
+fn v6_only_by_default() -> bool {
+    net::socket_with(AddressFamily::INET6, SocketType::DGRAM, SocketFlags::CLOEXEC, None)
+        .and_then(net::sockopt::ipv6_v6only)
+        .unwrap_or(false)
+}
+
+/// The source address that the kernel's routes give for `destination`. Nothing is sent.
+fn routed_source(destination: SocketAddr) -> Option<IpAddr> {
+    let family = if destination.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, None).ok()?;
+    net::connect(&socket, &destination).ok()?;
+    Some(SocketAddr::try_from(net::getsockname(&socket).ok()?).ok()?.ip())
+}
+
+impl Port {
+    /// The GID index of one of the host's addresses, which may be new.
+    fn index_of_address(&mut self, address: IpAddr) -> Result<u8, Refusal> {
+        if self.index_of(address.into()).is_none() {
+            self.refresh(Duration::ZERO);
+        }
+        self.index_of(address.into()).ok_or(Error::NotOurAddress(address).into())
+    }
+
+    fn source_for(&self, destination: SocketAddr) -> Option<IpAddr> {
+        let to = Gid::from(destination.ip());
+        if self.is_local(to) {
+            return Some(destination.ip());
+        }
+        let same_family = || self.entries().find(|(_, entry)| entry.gid.is_ipv4() == to.is_ipv4());
+        // A group's members on this host need no route.
+        routed_source(destination)
+            .filter(|source| !source.is_unspecified())
+            .or_else(|| same_family().filter(|_| to.is_multicast()).map(|(_, it)| it.gid.ip()))
+    }
+}
+
+fn address_vector(sgid_index: u8, route: &Route) -> AddressVector {
+    verbatim_proto::cm::Negotiated { route: *route, ..Default::default() }
+        .address_vector(sgid_index)
+}
+
+impl CmId {
+    /// Port 0 takes any free port.
+    pub fn bind(&self, address: SocketAddr) -> Result<(), Refusal> {
+        self.with(|engine| self.bind_in(engine, address, true))
+    }
+
+    fn bind_in(
+        &self,
+        engine: &mut Engine,
+        to: SocketAddr,
+        may_listen: bool,
+    ) -> Result<(), Refusal> {
+        let entry = self.entry(engine);
+        entry.check(entry.stage == Stage::Idle, "an id that is not yet bound")?;
+        let takes_ipv4 = may_listen && to.ip() == Ipv6Addr::UNSPECIFIED;
+        let v6_only = entry.v6_only.unwrap_or_else(|| takes_ipv4 && v6_only_by_default());
+        let (mut binding, shares) =
+            (Binding { space: entry.space, address: to, v6_only }, entry.reuse_address);
+        let Engine { cm, port, random, .. } = engine;
+        let sgid_index =
+            (!is_wildcard(to.ip())).then(|| port.index_of_address(to.ip())).transpose()?;
+        if to.port() == 0 {
+            binding = cm.ports.bind_any(self.id, binding, may_listen.then_some(port), random)?;
+        } else {
+            cm.ports.bind(self.id, binding, shares, port)?;
+        }
+        let entry = self.entry(engine);
+        (entry.stage, entry.sgid_index) = (Stage::Bound, sgid_index);
+        (entry.binding, entry.local) = (Some(binding), Some(binding.address));
+        entry.route.source = to.ip().into();
+        Ok(())
+    }
+
+    /// Starts to take requests, or changes the backlog. A backlog of 0 means the longest.
+    pub fn listen(&self, backlog: usize) -> Result<(), Refusal> {
+        self.with(|engine| {
+            if self.entry(engine).stage == Stage::Idle {
+                self.bind_in(engine, (Ipv4Addr::UNSPECIFIED, 0).into(), true)?;
+            }
+            let entry = self.entry(engine);
+            let (stage, transport) = (entry.stage, entry.transport);
+            let is_ready = matches!(stage, Stage::Bound | Stage::Listening(_));
+            entry.check(is_ready, "an id that is at most bound")?;
+            let held = entry.binding.ok_or(Error::NotConnected)?;
+            // The option may have been set since the bind.
+            let binding = Binding { v6_only: entry.v6_only.unwrap_or(held.v6_only), ..held };
+            if stage == Stage::Bound {
+                engine.cm.ports.monopolize(self.id, held, &engine.port)?;
+                let name = Name::Listener(binding.service(), Scope::of(&binding));
+                let claim = engine.fabric.local.claim(name).map_err(|errno| match errno {
+                    Errno::ADDRINUSE => Error::AddressInUse(binding.address).into(),
+                    errno => system::refusal("listen")(errno),
+                })?;
+                self.entry(engine).stage = Stage::Listening(claim);
+            }
+            Ok(engine.cm.manager().listen(self.id, binding, transport, backlog)?)
+        })
+    }
+
+    /// Chooses the local address for `destination`. An event says how that went.
+    pub fn resolve_address(
+        &self,
+        source: Option<SocketAddr>,
+        destination: SocketAddr,
+    ) -> Result<(), Refusal> {
+        self.with(|engine| {
+            if self.entry(engine).stage == Stage::Idle {
+                let any = SocketAddr::new(wildcard_like(destination.ip()), 0);
+                self.bind_in(engine, source.unwrap_or(any), false)?;
+            }
+            let entry = self.entry(engine);
+            entry.check(entry.stage == Stage::Bound, "an id that is at most bound")?;
+            let local = entry.local.ok_or(Error::NotConnected)?;
+            if local.is_ipv4() != destination.is_ipv4() {
+                return Err(Error::MixedFamilies { local, remote: destination }.into());
+            }
+            let event = match self.find_route(engine, local, destination) {
+                Ok(()) => CmEventKind::AddressResolved,
+                Err(refusal) => {
+                    let line = format_args!("RDMA_CM_EVENT_ADDR_ERROR: {refusal}");
+                    engine.reporter.say("resolve", line);
+                    CmEventKind::AddressError(refusal)
+                }
+            };
+            engine.cm.raise(self.id, event);
+            Ok(())
+        })
+    }
+
+    fn find_route(
+        &self,
+        engine: &mut Engine,
+        mut local: SocketAddr,
+        mut remote: SocketAddr,
+    ) -> Result<(), Refusal> {
+        // The wildcard stands for this host.
+        if is_wildcard(remote.ip()) {
+            remote.set_ip(match local.ip() {
+                own if !is_wildcard(own) => own,
+                IpAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+                IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+            });
+        }
+        let port = &mut engine.port;
+        if remote.ip().to_canonical().is_loopback() {
+            port.index_of_address(remote.ip())?;
+        }
+        if is_wildcard(local.ip()) {
+            local.set_ip(port.source_for(remote).ok_or(Error::NoRoute(remote.ip()))?);
+        }
+        let sgid_index = port.index_of_address(local.ip())?;
+        let wanted = Route {
+            destination: remote.ip().into(),
+            // Linux's choice, from which the UDP source port follows.
+            flow_label: u32::from(local.port()) * 31 + u32::from(remote.port()),
+            hop_limit: HOP_LIMIT,
+            ..self.entry(engine).route
+        };
+        let mut route = engine.port.resolve(&address_vector(sgid_index, &wanted))?.route;
+        let interface = engine.port.entries().find(|(index, _)| *index == sgid_index);
+        route.mtu = interface.map_or(route.mtu, |(_, entry)| entry.mtu.min(route.mtu));
+        let entry = self.entry(engine);
+        (entry.local, entry.remote) = (Some(local), Some(remote));
+        (entry.route, entry.sgid_index) = (route, Some(sgid_index));
+        entry.stage = Stage::AddressResolved;
+        Ok(())
+    }
+
+    /// On RoCE the route follows from the addresses, so the event comes at once.
+    pub fn resolve_route(&self) -> Result<(), Refusal> {
+        self.with(|engine| {
+            let entry = self.entry(engine);
+            entry.check(entry.stage == Stage::AddressResolved, "rdma_resolve_addr just before")?;
+            entry.stage = Stage::RouteResolved;
+            engine.cm.raise(self.id, CmEventKind::RouteResolved);
+            Ok(())
+        })
+    }
+
+    /// Gives the address of a multicast group in an event, with `number`. To receive, attach a
+    /// queue pair to it.
+    pub fn join(&self, group: IpAddr, number: usize) -> Result<(), Refusal> {
+        self.with(|engine| {
+            let entry = self.entry(engine);
+            let is_ready = matches!(entry.stage, Stage::Bound | Stage::AddressResolved);
+            let needs = "a resolved address, or a bind to one that is not a wildcard";
+            entry.check(is_ready && entry.sgid_index.is_some(), needs)?;
+            if entry.transport != Transport::Ud {
+                return Err(Error::WrongTransport { needs: "datagram" }.into());
+            }
+            let destination = Gid::from(group);
+            if !destination.is_multicast() {
+                return Err(Refusal::NotMulticast { gid: destination });
+            }
+            let route = Route { destination, hop_limit: HOP_LIMIT, flow_label: 0, ..entry.route };
+            let address = address_vector(entry.sgid_index.unwrap_or_default(), &route);
+            engine.port.resolve(&address)?;
+            engine.cm.raise(self.id, CmEventKind::Joined(address, number));
+            Ok(())
+        })
+    }
+
+    /// Withdraws the event of a join, if it is still waiting.
+    pub fn leave(&self, number: usize) -> Result<(), Refusal> {
+        self.with(|engine| {
+            let is_its = |kind: &_| matches!(kind, CmEventKind::Joined(_, its) if *its == number);
+            engine.cm.discard(self.id, is_its);
+            Ok(())
+        })
+    }
+}

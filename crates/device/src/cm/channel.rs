@@ -1,0 +1,162 @@
+//! Event channels.
+
+use std::collections::BTreeMap;
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use verbatim_proto::cm::{Event, EventKind, Id};
+use verbatim_proto::{AddressVector, Refusal};
+
+use super::{Cm, CmId};
+use crate::Device;
+use crate::engine::Engine;
+use crate::event_queue::EventQueue;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CmEventKind {
+    AddressResolved,
+    AddressError(Refusal),
+    RouteResolved,
+    Connection(EventKind),
+    /// The address of a multicast group, and the number given to [`CmId::join`].
+    Joined(AddressVector, usize),
+    /// From [`CmId::post`].
+    Posted {
+        event: u32,
+        status: i32,
+        argument: u64,
+    },
+}
+
+pub struct CmEvent {
+    /// The tag of the id, or for a request that of its listener.
+    pub tag: usize,
+    pub kind: CmEventKind,
+    /// The new id of a request. It starts with its listener's channel and tag.
+    pub request: Option<CmId>,
+}
+
+struct Queued {
+    owner: Id,
+    request: Option<Id>,
+    kind: CmEventKind,
+}
+
+/// Events are kept by number, so that an id's can leave from the middle of a long queue.
+pub(super) struct Channel {
+    events: BTreeMap<u64, Queued>,
+    last_number: u64,
+    /// Has one entry for each event.
+    signal: EventQueue<()>,
+}
+
+impl Channel {
+    pub fn part_from_parent(&mut self) {
+        self.events.clear();
+        self.signal.part_from_parent();
+    }
+}
+
+impl Cm {
+    pub(super) fn dispatch(&mut self, Event { id, kind }: Event) {
+        let (owner, request) = match kind {
+            EventKind::Request { listener, .. } => (listener, Some(id)),
+            _ => (id, None),
+        };
+        self.enqueue(Queued { owner, request, kind: CmEventKind::Connection(kind) });
+    }
+
+    pub(super) fn raise(&mut self, owner: Id, kind: CmEventKind) {
+        self.enqueue(Queued { owner, request: None, kind });
+    }
+
+    fn enqueue(&mut self, event: Queued) {
+        let Some(entry) = self.ids.get_mut(&event.owner) else { return };
+        let channel = &mut self.channels[entry.channel];
+        channel.last_number += 1;
+        entry.queued.push_back(channel.last_number);
+        channel.events.insert(channel.last_number, event);
+        channel.signal.push(());
+    }
+
+    /// Takes the events of an id that the program has not seen out of their channel.
+    fn withdraw(&mut self, id: Id) -> Vec<Queued> {
+        let Some(entry) = self.ids.get_mut(&id) else { return Vec::new() };
+        let channel = &mut self.channels[entry.channel];
+        let take = |number| channel.signal.pop(false).and(channel.events.remove(&number));
+        entry.queued.drain(..).filter_map(take).collect()
+    }
+
+    /// Drops those of an id's waiting events that are `unwanted`.
+    pub(super) fn discard(&mut self, id: Id, unwanted: impl Fn(&CmEventKind) -> bool) {
+        let kept = self.withdraw(id).into_iter().filter(|event| !unwanted(&event.kind));
+        kept.for_each(|event| self.enqueue(event));
+    }
+
+    pub(super) fn migrate(&mut self, id: Id, to: &CmChannel) {
+        let events = self.withdraw(id);
+        self.ids.entry(id).and_modify(|entry| entry.channel = to.key());
+        events.into_iter().for_each(|event| self.enqueue(event));
+    }
+}
+
+struct Opened {
+    device: Device,
+    key: usize,
+    fd: RawFd,
+}
+
+/// Where ids report. Each keeps its channel open.
+#[derive(Clone)]
+pub struct CmChannel(Arc<Opened>);
+
+impl Device {
+    pub fn create_cm_channel(&self) -> Result<CmChannel, Refusal> {
+        let signal = EventQueue::new()?;
+        let (fd, channel) =
+            (signal.fd(), Channel { events: BTreeMap::new(), last_number: 0, signal });
+        let key = self.engine().cm.channels.insert(channel);
+        Ok(CmChannel(Arc::new(Opened { device: self.clone(), key, fd })))
+    }
+}
+
+impl CmChannel {
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    pub(super) fn key(&self) -> usize {
+        self.0.key
+    }
+
+    /// Readable while there is an event. See [`wait_for_event`](crate::wait_for_event).
+    pub fn fd(&self) -> RawFd {
+        self.0.fd
+    }
+
+    /// Takes the next event, first showing `seen` its tag, during which its id cannot be closed.
+    /// `woken` says that the caller has just returned from [`wait_for_event`](crate::wait_for_event).
+    pub fn next_event(&self, woken: bool, seen: impl FnOnce(usize)) -> Option<CmEvent> {
+        let (device, key) = (self.device(), self.key());
+        let engine = &mut *device.engine();
+        let arrived = |engine: &Engine| !engine.cm.channels[key].signal.is_empty();
+        if !arrived(engine) && engine.cm.channels[key].signal.blocks() {
+            engine.spin_for_event(arrived, || device.node.engine.is_wanted());
+        }
+        let channel = &mut engine.cm.channels[key];
+        channel.signal.pop(woken)?;
+        let (_, Queued { owner, request, kind }) = channel.events.pop_first()?;
+        let entry = engine.cm.ids.get_mut(&owner)?;
+        entry.queued.pop_front();
+        let tag = entry.tag;
+        seen(tag);
+        let request = request.map(|id| CmId::adopt(self, engine, (owner, id), &kind));
+        Some(CmEvent { tag, kind, request })
+    }
+}
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        self.device.engine().cm.channels.remove(self.key);
+    }
+}
