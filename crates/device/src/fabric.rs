@@ -1,25 +1,25 @@
 //! The seam between the protocol and the links. Every packet passes it, in each direction.
 
+mod delivery;
+
 use verbatim_proto::{
-    Access, Adapter, Cause, Direct, Full, Hop, Incoming, Link, Offer, Outgoing, Path, Payload,
-    Remote, Source,
+    Access, Adapter, Direct, Full, Hop, Link, Medium, Offer, Outgoing, Path, Remote, Source,
 };
-use verbatim_wire::mad::GSI_QP;
 use verbatim_wire::{Header, MULTICAST_QP, Opcode};
 
+pub use self::delivery::{Delivery, Hold, Intake, Origin, TurnedAway};
 use crate::cm::Cm;
 use crate::local::{BLOCK_BITS, LocalLink, Name, PAYLOAD_MOST};
-use crate::memory::{ProgramMemory, RawPayload};
+use crate::udp::UdpLink;
 
-/// The longest explanation taken from a peer.
-const EXPLANATION_MOST: usize = 400;
-
-/// The most packets of one batch whose fate is told.
-const TURNED_AWAY_MOST: usize = 8;
+/// All of the wire is one hop: its only queue is the kernel's.
+const WIRE: Hop = Hop(u32::MAX);
 
 #[derive(Debug, Default)]
 pub struct Fabric {
     pub local: LocalLink,
+    pub udp: UdpLink,
+    pub intake: Intake,
 }
 
 impl Fabric {
@@ -27,18 +27,31 @@ impl Fabric {
     #[inline]
     pub fn flush(&mut self) {
         self.local.flush();
+        self.udp.flush();
     }
 
     /// Delivers some of what has arrived, and says whether there was any.
     #[inline]
-    pub fn receive(&mut self, delivery: &mut Delivery<'_>) -> bool {
-        self.local.receive(delivery)
+    pub fn receive(&mut self, adapter: &mut Adapter, cm: &mut Cm) -> bool {
+        let mut delivery = Delivery { adapter, cm, intake: &mut self.intake };
+        self.local.receive(&mut delivery) | self.udp.receive(&mut delivery, &mut self.local)
     }
 
     /// Sends to a chosen process of this host.
     #[inline]
     pub fn send_to(&mut self, name: Name, packet: &Outgoing<'_>) -> Result<(), Full> {
         self.local.send(name, packet)
+    }
+
+    /// Members on this host get it through shared memory, and others from the network.
+    #[inline(never)]
+    fn send_to_group(&mut self, packet: &Outgoing<'_>) -> Result<(), Full> {
+        self.local.send_multicast(packet)?;
+        if !packet.path.route.source.ip().is_loopback() {
+            // Offering it again would repeat it here, so with no room it is lost.
+            let _ = self.udp.sender.send(packet);
+        }
+        Ok(())
     }
 
     /// Tells a local sender why its request was turned away, if it is of this user: the reason may
@@ -58,89 +71,38 @@ impl Fabric {
 
 impl Link for Fabric {
     #[inline]
-    fn offer(&mut self, _path: &Path, dest_qp: u32) -> Offer {
-        Offer { hop: Hop(dest_qp >> BLOCK_BITS), segment: PAYLOAD_MOST as u32, lossy: false }
+    fn offer(&mut self, path: &Path, dest_qp: u32) -> Offer {
+        match path.medium {
+            Medium::Local => Offer {
+                hop: Hop(dest_qp >> BLOCK_BITS),
+                segment: PAYLOAD_MOST as u32,
+                lossy: false,
+            },
+            Medium::Wire => Offer { hop: WIRE, segment: path.route.mtu.into(), lossy: true },
+        }
     }
 
     #[inline]
     fn send(&mut self, packet: &Outgoing<'_>) -> Result<(), Full> {
-        match packet.header.dest_qp {
-            MULTICAST_QP => self.local.send_multicast(packet),
-            number => self.send_to(Name::of_qp(number), packet),
+        match (packet.path.medium, packet.header.dest_qp) {
+            (Medium::Wire, _) => self.udp.sender.send(packet),
+            (Medium::Local, MULTICAST_QP) => self.send_to_group(packet),
+            (Medium::Local, number) => self.send_to(Name::of_qp(number), packet),
         }
     }
 
     #[inline]
     fn copy_directly(
         &mut self,
-        _path: &Path,
+        path: &Path,
         qps: (u32, u32),
         access: Access,
         remote: Remote,
         local: Source<'_>,
     ) -> Direct {
-        self.local.copy_directly(qps, (access, remote), local)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
-    Local { same_user: bool },
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct TurnedAway {
-    pub cause: Cause,
-    pub header: Header,
-    pub origin: Origin,
-}
-
-/// Where the links hand what they receive.
-pub struct Delivery<'a> {
-    pub adapter: &'a mut Adapter,
-    pub cm: &'a mut Cm,
-    pub turned_away: &'a mut Vec<TurnedAway>,
-}
-
-impl Delivery<'_> {
-    /// A link that will not offer the packet again passes an error on to [`Delivery::turn_away`].
-    #[inline]
-    pub fn deliver(
-        &mut self,
-        packet: &Incoming<'_, RawPayload>,
-        origin: Origin,
-    ) -> Result<(), Cause> {
-        if packet.header.opcode == Opcode::EXPLANATION
-            && origin == (Origin::Local { same_user: true })
-        {
-            self.take_explanation(packet);
-            return Ok(());
-        }
-        if packet.header.dest_qp == GSI_QP {
-            return self.cm.receive(packet);
-        }
-        self.adapter.receive(packet, &mut ProgramMemory)
-    }
-
-    #[cold]
-    fn take_explanation(&mut self, packet: &Incoming<'_, RawPayload>) {
-        if packet.payload.length() <= EXPLANATION_MOST {
-            // It will be printed, so it may hold nothing that a terminal would act on.
-            let printable = |byte: &u8| byte.is_ascii_graphic() || *byte == b' ';
-            let text =
-                packet.payload.to_vec().into_iter().filter(printable).map(char::from).collect();
-            self.adapter.explain(packet.header.dest_qp, packet.header.source_qp, text);
-        }
-    }
-
-    #[cold]
-    pub fn turn_away(&mut self, cause: Cause, header: &Header, origin: Origin) {
-        let same_qp = |earlier: &TurnedAway| earlier.header.dest_qp == header.dest_qp;
-        if cause != Cause::Duplicate
-            && self.turned_away.len() < TURNED_AWAY_MOST
-            && !self.turned_away.iter().any(same_qp)
-        {
-            self.turned_away.push(TurnedAway { cause, header: *header, origin });
+        match path.medium {
+            Medium::Local => self.local.copy_directly(qps, (access, remote), local),
+            Medium::Wire => Direct::Declined,
         }
     }
 }

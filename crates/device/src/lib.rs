@@ -17,6 +17,7 @@ mod progress;
 mod reactor;
 mod report;
 mod system;
+mod udp;
 mod verbs;
 
 pub use cm::{
@@ -25,6 +26,7 @@ pub use cm::{
 pub use event_queue::wait_for_event;
 pub use port::{GidEntry, PKEY, PortAttributes};
 pub use report::Reporter;
+pub use udp::linger;
 pub use verbatim_proto::cm as cm_protocol;
 pub use verbatim_proto::{
     Access, Action, AddressVector, AttributeMask, Completion, CompletionKind, Destination,

@@ -28,7 +28,8 @@ impl Node {
     pub fn new(settings: Settings) -> Result<Self, Refusal> {
         let (limits, pulse) = (Limits::default(), Arc::<Pulse>::default());
         let reporter = Arc::new(Reporter::new(settings.quiet));
-        let engine = Lock::new(Engine::new(limits.clone(), reporter.clone(), pulse.clone())?);
+        let engine =
+            Lock::new(Engine::new(&settings, limits.clone(), reporter.clone(), pulse.clone())?);
         Ok(Self { engine, pulse, settings, limits, reporter, thread: Mutex::default() })
     }
 

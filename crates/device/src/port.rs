@@ -1,10 +1,12 @@
 //! The device's port. Its GID table follows the host's IP addresses.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use nix::net::if_::InterfaceFlags;
 use verbatim_proto::{AddressVector, Medium, Path, Refusal, Time};
+use verbatim_settings::Settings;
 use verbatim_wire::{Gid, MTU_MAX, Route};
 
 use crate::system;
@@ -45,16 +47,37 @@ pub struct Port {
     table: Vec<Option<GidEntry>>,
     read_at: Time,
     pub guid: u64,
+    interface: Option<String>,
+    /// The host's addresses, those of other interfaces included.
+    host: Vec<Gid>,
+    pub forces_wire: bool,
 }
 
 impl Port {
-    pub fn new() -> Self {
-        let (entries, mac) = read_host();
+    pub fn new(settings: &Settings) -> Result<Self, Refusal> {
+        let interface = settings.interface.clone();
+        let (mut entries, mac) = read_host(interface.as_deref());
+        let host = entries.iter().map(|entry| entry.gid).collect();
+        if let Some(name) = &interface {
+            let known: BTreeSet<_> = entries.iter().map(|entry| entry.interface.clone()).collect();
+            entries.retain(|entry| entry.interface == *name);
+            if entries.is_empty() {
+                let known = Vec::from_iter(known).join(", ");
+                return Err(Refusal::NoInterface { name: name.clone(), known });
+            }
+        }
         let table = entries.into_iter().take(TABLE_MOST).map(Some).collect();
         // An EUI-64, as cards make theirs from the MAC address.
         let guid =
             u64::from_be_bytes([mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]]);
-        Self { table, read_at: system::now(), guid }
+        Ok(Self {
+            table,
+            read_at: system::now(),
+            guid,
+            interface,
+            host,
+            forces_wire: settings.wire,
+        })
     }
 
     /// Reads the host's addresses again, unless that was done within `age`.
@@ -62,7 +85,9 @@ impl Port {
         if system::now() - self.read_at < age {
             return;
         }
-        let (mut entries, _) = read_host();
+        let (mut entries, _) = read_host(self.interface.as_deref());
+        self.host = entries.iter().map(|entry| entry.gid).collect();
+        entries.retain(|entry| self.interface.as_ref().is_none_or(|name| entry.interface == *name));
         for slot in &mut self.table {
             let kept =
                 slot.as_ref().and_then(|old| entries.iter().position(|new| new.gid == old.gid));
@@ -100,15 +125,17 @@ impl Port {
 
     /// Whether `gid` is this host's.
     pub fn is_local(&self, gid: Gid) -> bool {
-        gid.ip().is_loopback() || self.index_of(gid).is_some()
+        gid.ip().is_loopback() || self.host.contains(&gid)
     }
 
     /// The kind of link that leads to `gid`.
     pub fn medium(&self, gid: Gid) -> Medium {
-        if self.is_local(gid) { Medium::Local } else { Medium::Wire }
+        let is_near = self.is_local(gid) || gid.is_multicast();
+        if is_near && !self.forces_wire { Medium::Local } else { Medium::Wire }
     }
 
-    pub fn resolve(&mut self, address: &AddressVector) -> Result<Path, Refusal> {
+    /// The path for an address, and the entry of its source.
+    pub fn resolve(&mut self, address: &AddressVector) -> Result<(Path, GidEntry), Refusal> {
         Refusal::unless_within("ah_attr.port_num", address.port, 1..=1)?;
         if !address.is_global {
             return Err(Refusal::NeedsGid);
@@ -116,15 +143,13 @@ impl Port {
         let (index, to) = (address.sgid_index, address.dgid);
         let used = self.table.len();
         let from = self.entry("grh.sgid_index", index.into())?;
-        let from = from.ok_or(Refusal::EmptyGid { index: index.into(), used })?.gid;
+        let entry = from.ok_or(Refusal::EmptyGid { index: index.into(), used })?.clone();
+        let from = entry.gid;
         if to.is_unspecified() {
             return Err(Refusal::ZeroGid);
         }
         if from.is_ipv4() != to.is_ipv4() {
             return Err(Refusal::MixedFamilies { index, from, to });
-        }
-        if !self.is_local(to) && !to.is_multicast() {
-            return Err(Refusal::NoRoute { from, to });
         }
         let route = Route {
             source: from,
@@ -134,12 +159,12 @@ impl Port {
             hop_limit: address.hop_limit,
             mtu: self.attributes().active_mtu,
         };
-        Ok(Path { route, medium: Medium::Local })
+        Ok((Path { route, medium: self.medium(to) }, entry))
     }
 }
 
 /// The host's addresses in the order of a new table, and the MAC address of the first one's interface.
-fn read_host() -> (Vec<GidEntry>, [u8; 6]) {
+fn read_host(preferred: Option<&str>) -> (Vec<GidEntry>, [u8; 6]) {
     let (addresses, routes) = system::without_cancellation(|| {
         let addresses: Vec<_> = nix::ifaddrs::getifaddrs().into_iter().flatten().collect();
         (addresses, std::fs::read_to_string("/proc/thread-self/net/route").unwrap_or_default())
@@ -164,7 +189,14 @@ fn read_host() -> (Vec<GidEntry>, [u8; 6]) {
     let default = default_interface(&routes);
     entries.sort_by_key(|entry| {
         let link_local = matches!(entry.gid.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local());
-        (!entry.gid.is_ipv4(), entry.is_loopback, link_local, Some(&*entry.interface) != default)
+        let other = preferred.is_some_and(|name| entry.interface != name);
+        (
+            other,
+            !entry.gid.is_ipv4(),
+            entry.is_loopback,
+            link_local,
+            Some(&*entry.interface) != default,
+        )
     });
     let mac = (addresses.iter())
         .filter(|found| found.interface_name == entries[0].interface)

@@ -17,6 +17,7 @@ pub enum Token {
     Listener(u32),
     Inbound(u32),
     Outbound(u32),
+    Udp(u32),
 }
 
 impl Token {
@@ -26,6 +27,7 @@ impl Token {
             Self::Listener(key) => (1, key),
             Self::Inbound(key) => (2, key),
             Self::Outbound(key) => (3, key),
+            Self::Udp(key) => (9, key),
         };
         kind << 32 | u64::from(key)
     }
@@ -35,6 +37,7 @@ impl Token {
             (1, key) => Self::Listener(key),
             (2, key) => Self::Inbound(key),
             (3, key) => Self::Outbound(key),
+            (9, key) => Self::Udp(key),
             _ => Self::Timer,
         }
     }

@@ -118,3 +118,17 @@ pub fn interface_index_and_mtu(name: &str) -> Option<(u32, u32)> {
         found.then_some((index, request.ifr_ifru.ifru_mtu as u32))
     }
 }
+
+/// A system call that rustix lacks. Like those, it leaves `errno` alone and cannot be cancelled.
+///
+/// # Safety
+/// The arguments are right for the call.
+pub unsafe fn call(number: libc::c_long, [a, b, c, d, e, f]: [usize; 6]) -> Result<usize, Errno> {
+    // SAFETY: the caller's promise; `errno` is this thread's own.
+    unsafe {
+        let errno = libc::__errno_location();
+        let before = *errno;
+        let result = libc::syscall(number, a, b, c, d, e, f);
+        usize::try_from(result).map_err(|_| Errno::from_raw_os_error(errno.replace(before)))
+    }
+}

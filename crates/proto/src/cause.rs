@@ -20,7 +20,9 @@ pub enum KeyFault {
     Outside { start: u64, end: u64, address: u64, length: u64 },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+/// As a `&str` it is the name under which such packets are counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Cause {
     #[error(
         "there is no queue pair {number:#x}; check dest_qp_num, and that the peer has not destroyed it"

@@ -22,6 +22,8 @@ pub enum ErrorKind {
     NoData,
     /// `ENETUNREACH`
     Unreachable,
+    /// `EADDRINUSE`
+    AddressInUse,
     /// The operating system's own number.
     Os(i32),
 }
@@ -112,6 +114,14 @@ pub enum Refusal {
         "grh.dgid {to} cannot be reached from {from}; check the address, the routes and grh.sgid_index"
     )]
     NoRoute { from: Gid, to: Gid },
+    #[error(
+        "UDP port 4791 on {address} is held by another user or by the kernel's rxe driver; run as that user, remove the rxe link and module, or use another address or network namespace"
+    )]
+    PortHeld { address: std::net::IpAddr },
+    #[error(
+        "--interface {name} names no interface that is up and has an address; choose from {known}"
+    )]
+    NoInterface { name: String, known: String },
     #[error("gid {gid} is not a multicast address; use one in ff00::/8 or ::ffff:224.0.0.0/100")]
     NotMulticast { gid: Gid },
     #[error("the queue pair is not attached to gid {gid}; attach it first")]
@@ -162,6 +172,7 @@ impl Refusal {
             Self::Unsupported { .. } => ErrorKind::Unsupported,
             Self::EmptyGid { .. } => ErrorKind::NoData,
             Self::NoRoute { .. } => ErrorKind::Unreachable,
+            Self::PortHeld { .. } => ErrorKind::AddressInUse,
             Self::System { errno, .. } => ErrorKind::Os(*errno),
             Self::Connection(error) => error.kind(),
             _ => ErrorKind::Invalid,

@@ -13,11 +13,15 @@ pub struct Settings {
     pub name: String,
     /// Whether explanations stay off standard error.
     pub quiet: bool,
+    /// Whether peers on this host get real packets too.
+    pub wire: bool,
+    /// The only network interface whose addresses the device has.
+    pub interface: Option<String>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { name: "vb0".into(), quiet: false }
+        Self { name: "vb0".into(), quiet: false, wire: false, interface: None }
     }
 }
 
@@ -47,6 +51,20 @@ pub const OPTIONS: &[Definition] = &[
         value_name: Some("NAME"),
         help: "The device's name [default: vb0]",
         apply: |settings, text| device_name(text).map(|name| settings.name = name),
+    },
+    Definition {
+        flag: "interface",
+        variable: "VERBATIM_INTERFACE",
+        value_name: Some("NAME"),
+        help: "Use only this network interface, and accept packets on it from the start [default: all]",
+        apply: |settings, text| interface_name(text).map(|name| settings.interface = Some(name)),
+    },
+    Definition {
+        flag: "wire",
+        variable: "VERBATIM_WIRE",
+        value_name: None,
+        help: "Send real packets even to a peer on this host",
+        apply: |settings, text| switch(text).map(|on| settings.wire = on),
     },
     Definition {
         flag: "quiet",
@@ -107,6 +125,17 @@ fn device_name(text: &str) -> Result<String, String> {
         Err(format!("a device name has at most {LENGTH_MAX} characters"))
     } else {
         Ok(text.into())
+    }
+}
+
+/// Linux's rule for the names of interfaces.
+fn interface_name(text: &str) -> Result<String, String> {
+    let allowed = |c: char| !c.is_whitespace() && !"/:".contains(c);
+    if (1..16).contains(&text.len()) && text.chars().all(allowed) {
+        Ok(text.into())
+    } else {
+        Err("an interface's name has 1 to 15 bytes, and no space, '/' or ':'; `ip link` lists them"
+            .into())
     }
 }
 

@@ -11,7 +11,7 @@ use verbatim_wire::{Gid, Route};
 
 use super::id::Stage;
 use super::{CmEventKind, CmId};
-use crate::engine::Engine;
+use crate::engine::{Engine, resolve};
 use crate::local::{Name, Scope};
 use crate::port::Port;
 use crate::system;
@@ -123,7 +123,19 @@ impl CmId {
                 })?;
                 self.entry(engine).stage = Stage::Listening(claim);
             }
-            Ok(engine.cm.manager().listen(self.id, binding, transport, backlog)?)
+            engine.cm.manager().listen(self.id, binding, transport, backlog)?;
+            let scope = Scope::of(&binding);
+            if let Err(refusal) =
+                engine.expose(|entry| Scope::covering(entry.gid.ip()).contains(&scope))
+            {
+                let line = format_args!(
+                    "rdma_listen: only this host can connect to {}: {refusal}",
+                    binding.address
+                );
+                engine.reporter.say("listen", line);
+            }
+            engine.after_change();
+            Ok(())
         })
     }
 
@@ -186,7 +198,9 @@ impl CmId {
             hop_limit: HOP_LIMIT,
             ..self.entry(engine).route
         };
-        let mut route = engine.port.resolve(&address_vector(sgid_index, &wanted))?.route;
+        let address = address_vector(sgid_index, &wanted);
+        let mut route = resolve(&mut engine.port, &mut engine.fabric, &address)?.route;
+        engine.after_change();
         let interface = engine.port.entries().find(|(index, _)| *index == sgid_index);
         route.mtu = interface.map_or(route.mtu, |(_, entry)| entry.mtu.min(route.mtu));
         let entry = self.entry(engine);
@@ -224,7 +238,8 @@ impl CmId {
             }
             let route = Route { destination, hop_limit: HOP_LIMIT, flow_label: 0, ..entry.route };
             let address = address_vector(entry.sgid_index.unwrap_or_default(), &route);
-            engine.port.resolve(&address)?;
+            let (_, source) = engine.port.resolve(&address)?;
+            engine.cm.group_sources.insert(destination, source.gid);
             engine.cm.raise(self.id, CmEventKind::Joined(address, number));
             Ok(())
         })

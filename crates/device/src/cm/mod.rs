@@ -27,6 +27,7 @@ pub use self::connection::DATAGRAM_QKEY;
 use self::id::Entry;
 pub use self::id::{CmAddresses, CmId, CmOption};
 use self::ports::Ports;
+pub use self::routing::owner;
 use self::routing::{GsiLink, comm_ids_of, sender};
 use crate::engine::Engine;
 use crate::local::{BLOCK_BITS, Name};
@@ -59,6 +60,8 @@ pub struct Cm {
     /// Blocks whose processes have gone.
     dead: Vec<u32>,
     pub deadline: Option<Time>,
+    /// The address, and so the network, from which each multicast group was last joined.
+    pub group_sources: FxHashMap<Gid, Gid>,
     watchdog_off: bool,
     /// Until there is a queue pair to give it to.
     saboteur: Option<Saboteur>,

@@ -208,6 +208,7 @@ impl Engine {
             self.fabric.local.note_idle(now);
         }
         self.fabric.local.check_neglect(now);
+        self.fabric.udp.review(self.duty.announced_polling, now);
         self.run_timers(now);
     }
 
@@ -230,7 +231,9 @@ impl Engine {
     /// Sees to it that someone will send what a call of the program's could not.
     #[inline]
     pub(super) fn mind_backlog(&mut self) {
-        if self.adapter.has_output() && !self.duty.is_leased() {
+        if (self.adapter.has_output() || self.fabric.udp.sender.has_output())
+            && !self.duty.is_leased()
+        {
             let now = system::now();
             if self.duty.expects_sleep() {
                 self.duty.wake_for(Some(now))
@@ -293,17 +296,22 @@ impl Engine {
     fn hand_over(&mut self) {
         self.duty.end_lease();
         self.fabric.local.announce(Attention::Asleep);
+        self.fabric.udp.review(false, system::now());
         let more = self.step() && self.step();
         if self.adapter.has_output() {
             self.fabric.local.ask_for_room();
         }
         let second_look = std::mem::take(&mut self.duty.announced_polling);
-        let ticks = second_look || self.adapter.has_output() || self.fabric.local.needs_tick();
+        let ticks = second_look
+            || self.adapter.has_output()
+            || self.fabric.local.needs_tick()
+            || self.fabric.udp.needs_tick();
         if more || ticks {
             let now = system::now();
             self.duty.wake_for(Some(if more { now } else { now + TICK }));
         }
-        self.duty.wake_for(self.adapter.deadline().into_iter().chain(self.cm.deadline).min());
+        let deadlines = [self.adapter.deadline(), self.cm.deadline, self.fabric.udp.census_due()];
+        self.duty.wake_for(deadlines.into_iter().flatten().min());
     }
 
     /// The thread's work after a wake-up that was not just to check on a lease. It spins while

@@ -9,16 +9,47 @@ use super::Engine;
 use crate::fabric::{Origin, TurnedAway};
 use crate::local::Name;
 use crate::system;
+use crate::udp::Unsent;
 
 impl Engine {
     #[cold]
-    pub(super) fn explain_turned_away(&mut self) {
-        while let Some(TurnedAway { cause, header, origin }) = self.turned_away.pop() {
-            let Origin::Local { same_user: true } = origin else { continue };
+    pub(super) fn follow_up_arrivals(&mut self) {
+        self.fabric.intake.has_notes = false;
+        while let Some(number) = self.fabric.intake.congested.pop() {
+            self.adapter.notify_congestion(number, &mut self.fabric);
+        }
+        if let Some(source) = self.fabric.intake.garbled_from.take() {
+            self.reporter.say("icrc", format_args!("dropped a packet from {} with a wrong ICRC; it covers addresses and ports, so RoCE cannot cross NAT or a published container port: use host networking or a routed network", source.ip()));
+        }
+        self.explain_turned_away();
+    }
+
+    #[cold]
+    pub(super) fn explain_unsent(&mut self) {
+        let Some(Unsent { route, length, errno }) = self.fabric.udp.sender.unsent.take() else {
+            return;
+        };
+        let remedy = match errno {
+            Errno::MSGSIZE => "lower path_mtu, or raise the MTU of the interface and the path",
+            _ => "check the interface and the routes",
+        };
+        let (from, to) = (route.source.ip(), route.destination.ip());
+        self.reporter.say(
+            ("unsent", errno),
+            format_args!(
+                "could not send a packet of {length} bytes from {from} to {to}: {errno}; {remedy}"
+            ),
+        );
+    }
+
+    fn explain_turned_away(&mut self) {
+        while let Some(TurnedAway { cause, header, origin }) = self.fabric.intake.turned_away.pop()
+        {
             let is_reply =
                 header.opcode.meaning().is_some_and(|(_, operation, _)| operation.is_reply());
             let reliable = header.opcode.is_reliable();
-            if reliable && !is_reply && cause != Cause::NoReceive {
+            let is_ours = origin == Origin::Local { same_user: true };
+            if is_ours && reliable && !is_reply && cause != Cause::NoReceive {
                 self.fabric.explain(&header, &self.describe(cause));
             }
             // These are part of starting, stopping and recovering; the rest are mistakes.

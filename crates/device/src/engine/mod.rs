@@ -3,17 +3,20 @@
 mod attention;
 mod events;
 mod explain;
+mod wire;
 
 use std::sync::Arc;
 
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use verbatim_proto::{Adapter, Limits, QpId, Refusal, Time};
+use verbatim_settings::Settings;
 
 pub use self::attention::{Duty, LEASE, Pulse};
 pub use self::events::{Owner, Sinks};
+pub use self::wire::resolve;
 use crate::cm::Cm;
-use crate::fabric::{Delivery, Fabric, TurnedAway};
+use crate::fabric::Fabric;
 use crate::local::Numbers;
 use crate::port::Port;
 use crate::reactor::{Reactor, Token};
@@ -32,11 +35,11 @@ pub struct Engine {
     pub reporter: Arc<Reporter>,
     /// How many forks lie between this process and the one that made the engine.
     pub generation: u32,
-    turned_away: Vec<TurnedAway>,
 }
 
 impl Engine {
     pub fn new(
+        settings: &Settings,
         limits: Limits,
         reporter: Arc<Reporter>,
         pulse: Arc<Pulse>,
@@ -47,37 +50,33 @@ impl Engine {
             cm: Cm::default(),
             duty: Duty::new(pulse),
             sinks: Sinks::default(),
-            port: Port::new(),
+            port: Port::new(settings)?,
             numbers: Numbers::default(),
             random: ChaCha8Rng::from_seed(system::random_seed()?),
             reporter,
             generation: 0,
-            turned_away: Vec::new(),
         })
     }
 
     /// Called once the progress thread exists.
     pub fn start(&mut self, reactor: Arc<Reactor>) {
         self.fabric.local.start(reactor.clone());
+        self.fabric.udp.start(reactor.clone());
         self.duty.start(reactor);
     }
 
     /// Receives and sends what can be at once. Says whether another step may find more to do.
     #[inline]
     pub fn step(&mut self) -> bool {
-        let mut delivery = Delivery {
-            adapter: &mut self.adapter,
-            cm: &mut self.cm,
-            turned_away: &mut self.turned_away,
-        };
-        let received = self.fabric.receive(&mut delivery);
+        let received = self.fabric.receive(&mut self.adapter, &mut self.cm);
         if received && self.cm.has_input {
             self.drive_cm();
         }
-        if !self.turned_away.is_empty() {
-            self.explain_turned_away();
+        if self.fabric.intake.has_notes {
+            self.follow_up_arrivals();
         }
-        (received || self.adapter.has_output()) && (self.settle() | received)
+        (received || self.adapter.has_output() || self.fabric.udp.sender.has_output())
+            && (self.settle() | received)
     }
 
     /// Follows up on anything done to the adapter. Says whether there is more that could be sent now.
@@ -95,6 +94,9 @@ impl Engine {
     #[inline]
     fn finish_sending(&mut self) {
         self.fabric.flush();
+        if self.fabric.udp.sender.unsent.is_some() {
+            self.explain_unsent();
+        }
         if self.adapter.needs_time() {
             self.start_timers();
         }
@@ -110,6 +112,9 @@ impl Engine {
     }
 
     fn run_timers(&mut self, now: Time) {
+        if self.fabric.udp.census_due().is_some_and(|due| due <= now) {
+            self.take_census();
+        }
         if self.cm.deadline.is_some_and(|deadline| deadline <= now) {
             self.drive_cm();
         }
@@ -123,6 +128,9 @@ impl Engine {
     /// Sends what was posted to a queue pair.
     #[inline]
     pub fn ring_doorbell(&mut self, qp: QpId) {
+        if self.fabric.udp.is_open() {
+            self.adapter.set_time(system::now());
+        }
         self.adapter.ring_doorbell(qp, &mut self.fabric);
         self.finish_sending();
         self.mind_backlog();
@@ -131,6 +139,7 @@ impl Engine {
     /// Follows up on a call of the program's that changed an object.
     pub fn after_change(&mut self) {
         self.settle();
+        self.settle_wire();
         self.mind_backlog();
     }
 
@@ -142,8 +151,12 @@ impl Engine {
             Token::Listener(key) => local.on_listener(key, &self.reporter),
             Token::Inbound(key) => local.on_inbound(key, &mut self.random, &self.reporter),
             Token::Outbound(key) => {
-                local.on_outbound(key).into_iter().for_each(|name| self.cm.note_gone(name))
+                if let Some(name) = local.on_outbound(key) {
+                    self.cm.note_gone(name);
+                    self.fabric.udp.on_departure(name);
+                }
             }
+            Token::Udp(key) => self.fabric.udp.on_readable(key),
         }
     }
 

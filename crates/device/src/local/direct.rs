@@ -208,7 +208,7 @@ impl Copier {
             unsafe { copy_across(call, target, &pieces, remote.as_ptr().cast()) }
         });
         thread.store(0, Release);
-        if copied == Some(length as i64) {
+        if copied == Some(length) {
             return Direct::Done;
         }
         self.recognised = None;
@@ -249,7 +249,7 @@ fn pieces_of(local: Source<'_>) -> (ArrayVec<iovec, { SGE_MAX + 1 }>, usize) {
     (pieces, total)
 }
 
-/// `process_vm_readv` or `process_vm_writev`, leaving `errno` as it was.
+/// `process_vm_readv` or `process_vm_writev`. Returns the bytes copied.
 ///
 /// # Safety
 /// `remote` points to an `iovec`, and `local` may be read or written as `call` does.
@@ -258,13 +258,8 @@ unsafe fn copy_across(
     thread: i32,
     local: &[iovec],
     remote: *const iovec,
-) -> i64 {
-    // SAFETY: the caller's promise; `errno` is this thread's own.
-    unsafe {
-        let errno = *libc::__errno_location();
-        let copied =
-            libc::syscall(call, thread, local.as_ptr(), local.len(), remote, 1usize, 0usize);
-        *libc::__errno_location() = errno;
-        copied as i64
-    }
+) -> usize {
+    let arguments = [thread as usize, local.as_ptr() as usize, local.len(), remote as usize, 1, 0];
+    // SAFETY: the caller's promise.
+    unsafe { system::call(call, arguments) }.unwrap_or(0)
 }

@@ -1,30 +1,20 @@
 //! The ring on which one other process sends to this one. Nothing in it is trusted.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use verbatim_proto::{Adapter, Cause, Incoming, Time};
+use verbatim_proto::{Adapter, Incoming, Time};
 use verbatim_ring::{Attention, Reader};
 use verbatim_wire::{Header, Route};
 
 use super::direct::Target;
 use super::segment::{self, Label, Mapping};
 use super::socket::PeerSocket;
-use crate::fabric::{Delivery, Origin};
+use crate::fabric::{Delivery, Hold, Origin};
 use crate::memory::RawPayload;
-use crate::system;
 
 /// One visit takes records until they cost this much, so that replies leave in good time.
 const VISIT_BYTES: usize = 64 * 1024;
 const RECORD_COST: usize = 1024;
-
-/// With this many completions unpolled, a program that has no receive posted is merely behind.
-const BEHIND: usize = 8;
-
-/// An unreliable packet waits this long for such a program, as a lossless fabric would make it.
-/// Then it is dropped, and the ring's other queue pairs go undisturbed for `RESPITE`.
-const HOLD: Duration = Duration::from_millis(100);
-const RESPITE: Duration = Duration::from_secs(2);
 
 /// The writer broke the ring's rules.
 pub struct Corrupt;
@@ -36,9 +26,7 @@ pub struct Inbound {
     reader: Reader,
     route: Route,
     target: Option<Target>,
-    /// Since when the next record has been waiting for a receive.
-    held_since: Option<Time>,
-    no_hold_before: Time,
+    hold: Hold,
 }
 
 impl Inbound {
@@ -50,8 +38,7 @@ impl Inbound {
             reader: Reader::default(),
             route: Route::default(),
             target,
-            held_since: None,
-            no_hold_before: Time::default(),
+            hold: Hold::default(),
         }
     }
 
@@ -61,7 +48,7 @@ impl Inbound {
     }
 
     pub fn is_held(&self) -> bool {
-        self.held_since.is_some()
+        self.hold.is_holding()
     }
 
     /// Delivers some records, and says whether there were any.
@@ -81,15 +68,12 @@ impl Inbound {
                     let packet =
                         Incoming { route: &self.route, header: &header, payload: &payload };
                     let origin = Origin::Local { same_user: self.socket.same_user };
-                    match delivery.deliver(&packet, origin) {
-                        Ok(()) if header.has(Header::WANTS_GRANT) => {
-                            self.grant(&header, delivery.adapter)
-                        }
-                        Ok(()) => {}
-                        Err(cause) if self.holds(&cause, &header, delivery.adapter) => break,
-                        Err(cause) => delivery.turn_away(cause, &header, origin),
+                    let Some(taken) = delivery.offer(&packet, origin, &mut self.hold) else {
+                        break;
+                    };
+                    if taken && header.has(Header::WANTS_GRANT) {
+                        self.grant(&header, delivery.adapter);
                     }
-                    self.held_since = None;
                     spent += length;
                 }
             }
@@ -113,19 +97,6 @@ impl Inbound {
         if self.reader.release(self.segment.ring()) {
             self.socket.wake_peer();
         }
-    }
-
-    #[cold]
-    fn holds(&mut self, cause: &Cause, header: &Header, adapter: &Adapter) -> bool {
-        let unreliable = *cause == Cause::NoReceive && !header.opcode.is_reliable();
-        if !unreliable || adapter.receive_backlog(header.dest_qp) < BEHIND {
-            return false;
-        }
-        let now = system::now();
-        if now - *self.held_since.get_or_insert(now) > HOLD {
-            self.no_hold_before = now + RESPITE;
-        }
-        now >= self.no_hold_before
     }
 
     #[cold]

@@ -4,6 +4,7 @@
 //! So the kernel vouches for where packets go, but as on a network not for where they come from.
 
 mod direct;
+mod forward;
 mod inbound;
 mod multicast;
 mod names;
@@ -39,6 +40,10 @@ pub struct LocalLink {
     /// `None` until the progress thread runs.
     reactor: Option<Arc<Reactor>>,
     listeners: Slab<OwnedFd>,
+    /// The names held that packets from the wire are steered by, with their keys.
+    steered: Vec<(Name, u32)>,
+    /// How many of those have ever been claimed.
+    claims_made: u64,
     receivers: Receivers,
     outbound: Slab<Outbound>,
     by_name: FxHashMap<Name, usize>,
@@ -64,6 +69,10 @@ impl LocalLink {
         let token = Token::Listener(self.listeners.vacant_key() as u32);
         // By edges, so that running out of descriptors does not make the thread spin.
         self.reactor()?.watch_edges(&listener, token)?;
+        if let Some(key) = name.steering_key() {
+            self.steered.push((name, key));
+            self.claims_made += 1;
+        }
         Ok(Claim(self.listeners.insert(listener), name))
     }
 
@@ -72,6 +81,7 @@ impl LocalLink {
         let listener = self.listeners.remove(key);
         self.reactor.iter().for_each(|reactor| reactor.unwatch(&listener));
         self.close_accepted_from(key);
+        self.steered.retain(|(held, _)| *held != name);
         if let Some(&ring) = self.by_name.get(&name) {
             self.disconnect(ring);
         }

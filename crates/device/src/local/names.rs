@@ -75,6 +75,17 @@ impl Name {
         Self::Block(number >> BLOCK_BITS)
     }
 
+    /// What the kernel finds in a packet for this name.
+    pub fn steering_key(self) -> Option<u32> {
+        match self {
+            Self::Block(block) => Some(block),
+            Self::Listener(service, _) => {
+                Some(u32::from(service.space) << 16 | u32::from(service.port))
+            }
+            _ => None,
+        }
+    }
+
     fn address(self) -> Result<SocketAddrUnix> {
         let name = match self {
             Self::Block(block) => format!("verbatim/qp/{block:03x}"),

@@ -1,5 +1,6 @@
 //! The device and its port.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use verbatim_proto::{AddressVector, Limits, Refusal};
@@ -74,6 +75,11 @@ impl Device {
     pub fn gid(&self, port: u8, index: i64) -> Result<Option<GidEntry>, Refusal> {
         self.check_port(port)?;
         Ok(self.engine().port.entry("index", index)?.cloned())
+    }
+
+    /// How many packets this process has dropped on arrival, for each reason that has occurred.
+    pub fn drops(&self) -> BTreeMap<&'static str, u64> {
+        self.engine().fabric.intake.drops.clone()
     }
 
     /// The address that answers a datagram, from the 40 bytes at the start of its buffer.

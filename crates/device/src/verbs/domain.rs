@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use verbatim_proto::{Access, AddressVector, Destination, Path, PdId, Refusal, Region, Span};
 
+use crate::engine::resolve;
 use crate::{Context, memory};
 
 struct Domain {
@@ -62,8 +63,11 @@ impl ProtectionDomain {
     }
 
     pub fn create_ah(&self, address: &AddressVector) -> Result<AddressHandle, Refusal> {
-        let mut engine = self.context().device().engine();
-        let path = engine.port.resolve(address)?;
+        let device = self.context().device();
+        let engine = &mut *device.engine();
+        device.node.start(engine)?;
+        let path = resolve(&mut engine.port, &mut engine.fabric, address)?;
+        engine.after_change();
         engine.adapter.create_ah(self.id())?;
         Ok(AddressHandle { pd: self.clone(), path })
     }

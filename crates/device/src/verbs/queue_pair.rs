@@ -3,7 +3,7 @@
 use verbatim_proto::{Posting, QpAttributes, QpCapacity, QpChange, QpId, QpSpec, Refusal, Service};
 use verbatim_wire::Gid;
 
-use crate::engine::Engine;
+use crate::engine::{Engine, resolve};
 use crate::lock::Guard;
 use crate::{CompletionQueue, Device, DeviceEvent, ProtectionDomain, SharedReceiveQueue, system};
 
@@ -47,12 +47,18 @@ impl ProtectionDomain {
 
         let engine = &mut *device.engine();
         device.node.start(engine)?;
+        let settings = device.settings();
+        if service == Service::Ud && (settings.wire || settings.interface.is_some()) {
+            // It may be sent to before it has any address handle.
+            engine.expose(|_| true)?;
+        }
         let number = engine.numbers.take(&mut engine.fabric.local, &mut engine.random)?;
         let id = engine
             .adapter
             .create_qp(number, spec)
             .inspect_err(|_| engine.numbers.give_back(number))?;
         engine.sinks.qps.insert(id, context.owner(tag));
+        engine.after_change();
         Ok(QueuePair {
             device: device.clone(),
             id,
@@ -104,7 +110,9 @@ impl QueuePair {
     /// Changes all of the attributes in the mask, or none.
     pub fn modify(&self, change: &QpChange) -> Result<(), Refusal> {
         let engine = &mut *self.engine()?;
-        engine.adapter.modify_qp(self.id, change, |address| engine.port.resolve(address))?;
+        engine.adapter.modify_qp(self.id, change, |address| {
+            resolve(&mut engine.port, &mut engine.fabric, address)
+        })?;
         engine.after_change();
         Ok(())
     }
@@ -139,6 +147,8 @@ impl QueuePair {
     pub fn attach(&self, group: Gid) -> Result<(), Refusal> {
         let mut engine = self.engine()?;
         engine.adapter.attach(self.id, group)?;
+        let source = engine.cm.group_sources.get(&group).copied();
+        engine.join_on_wire(group, source);
         let joined = engine.fabric.local.join_multicast();
         drop(engine);
         let known_at = joined.inspect_err(|_| drop(self.detach(group)))?;
@@ -147,7 +157,13 @@ impl QueuePair {
     }
 
     pub fn detach(&self, group: Gid) -> Result<(), Refusal> {
-        self.device.engine().adapter.detach(self.id, group)
+        let mut engine = self.device.engine();
+        engine.adapter.detach(self.id, group)?;
+        if engine.adapter.groups().all(|(other, _)| other != group) {
+            engine.fabric.udp.leave(group);
+            engine.cm.group_sources.remove(&group);
+        }
+        Ok(())
     }
 
     /// Refuses while it is attached to a multicast group.

@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use verbatim_wire::{MULTICAST_QP, Opcode, Operation, Position, Service};
+use verbatim_wire::{Header, MULTICAST_QP, Opcode, Operation, Position, Service};
 
 use super::Adapter;
 use crate::qp::Turn;
-use crate::{Access, Cause, Grant, Hop, Incoming, Link, Memory, QpId, Time};
+use crate::{Access, Cause, Grant, Hop, Incoming, Link, Memory, Outgoing, QpId, Source, Time};
 
 /// One call to `transmit` gives each hop this many turns, so that it never runs long.
 const TURNS_PER_CALL: usize = 16;
@@ -79,6 +79,20 @@ impl Adapter {
     /// How many completions the program has yet to poll where a queue pair's receives complete.
     pub fn receive_backlog(&self, number: u32) -> usize {
         self.find_qp(number).map_or(0, |id| self.completions_waiting(self.qp_spec(id).receive_cq))
+    }
+
+    /// Tells the peer of a connected queue pair that its packets meet congestion.
+    pub fn notify_congestion(&self, number: u32, link: &mut impl Link) {
+        let Some(context) = self.find_qp(number).map(|id| &self.qps[id.0 as usize].context) else {
+            return;
+        };
+        if context.spec.service != Service::Ud {
+            let header = context.header(Operation::Acknowledge, Position::ONLY, 0);
+            let header = Header { opcode: Opcode::CONGESTION, ..header };
+            let (source, length) = (Source::Bytes(&[0; 16]), 16);
+            // The next marked packet brings another chance.
+            let _ = link.send(&Outgoing { path: &context.path, header, source, length });
+        }
     }
 
     /// Keeps what the peer said about turning a request away, for the error that may follow.

@@ -62,7 +62,7 @@ impl Context {
     }
 
     #[inline]
-    fn header(&self, operation: Operation, position: Position, psn: u64) -> Header {
+    pub fn header(&self, operation: Operation, position: Position, psn: u64) -> Header {
         Header {
             opcode: Opcode::new(self.spec.service, operation, position),
             pkey: PKEY,
