@@ -1,7 +1,28 @@
 //! The C interface of verbatim: what `libibverbs.so.1` and `librdmacm.so.1` export.
 //!
-//! Each export converts its arguments, calls the device and converts the result back. `symbols.rs`
-//! lists them all; the build script of the `verbatim` program links them into the shared objects.
+//! Each export converts its arguments, calls the device and converts the result back, inside
+//! [`boundary::call`]. `symbols.rs` lists them all; the build script of the `verbatim` program links
+//! them into the shared objects.
+//!
+//! Parameter types state what the man pages ask of a C caller: `Option<&T>` is NULL or readable,
+//! [`boundary::Out`] is NULL or writable, and [`object::Handle`] is NULL or a live object.
 
+mod address;
+mod boundary;
+mod channel;
+mod context;
+mod cq;
+mod device;
+mod explain;
+mod memory;
+mod names;
+mod object;
+mod port;
+mod post;
+mod process;
+mod qp;
+mod qp_attributes;
+mod rates;
 mod rsocket;
+mod srq;
 mod unsupported;

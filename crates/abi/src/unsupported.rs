@@ -4,9 +4,12 @@
 
 use std::sync::atomic::AtomicBool;
 
-fn refuse() {
-    // SAFETY: the location of errno is valid for as long as this thread lives.
-    unsafe { *libc::__errno_location() = libc::EOPNOTSUPP };
+use verbatim_device::Refusal;
+
+use crate::boundary::{Errno, call};
+
+fn refuse(name: &'static str) {
+    call::<Errno>(name, || Err(Refusal::Unsupported { feature: "this call" }));
 }
 
 macro_rules! stub {
@@ -29,7 +32,7 @@ macro_rules! stub {
         // A whole register, so that it reads the same as an int, an ssize_t or a pointer.
         #[unsafe(no_mangle)]
         extern "C" fn $name() -> isize {
-            refuse();
+            refuse(stringify!($name));
             $failure
         }
     };

@@ -40,6 +40,8 @@ pub enum Refusal {
     Unknown { field: &'static str, value: u64 },
     #[error("{field} is NULL; pass a valid one")]
     Missing { field: &'static str },
+    #[error("{field} was already destroyed, or its context closed; destroy each object once")]
+    Destroyed { field: &'static str },
     #[error("{field} belongs to another {owner}; create both from the same one")]
     Foreign { field: &'static str, owner: &'static str },
     #[error("this device does not support {feature}; check ibv_query_device and do without it")]
