@@ -75,6 +75,26 @@ impl Host {
         Place { user: User::Owner, ..Place::default() }.on(self).run(line)
     }
 
+    /// Drops this share of the UDP packets on loopback at random, as they arrive.
+    pub fn lose_udp(&self, percent: f64) -> Result<()> {
+        self.send_singly("lo")?;
+        self.drop_at("inet", "input", &random_udp(percent))
+    }
+
+    /// Otherwise a batch travels as one packet, and is seen, lost or kept whole.
+    pub fn send_singly(&self, interface: &str) -> Result<()> {
+        self.configure(&format!("ethtool --offload {interface} tx-udp-segmentation off")).map(drop)
+    }
+
+    fn drop_at(&self, family: &str, hook: &str, expression: &str) -> Result<()> {
+        self.configure(&format!(
+            "nft add table {family} faults ; \
+             add chain {family} faults {hook} {{ type filter hook {hook} priority 0 ; }} ; \
+             add rule {family} faults {hook} {expression} drop"
+        ))?;
+        Ok(())
+    }
+
     /// The id of a process inside.
     pub fn id(&self) -> u32 {
         self.keeper.id()
@@ -114,15 +134,8 @@ impl Lan {
 
     /// Drops this share of UDP packets at random. TCP is spared, since programs set up over it.
     pub fn lose_udp(&self, percent: f64) -> Result<()> {
-        // Otherwise a batch crosses the bridge as one packet, and is lost or kept whole.
-        for host in &self.hosts {
-            host.configure(&format!(
-                "ethtool --offload {} tx-udp-segmentation off",
-                Host::INTERFACE
-            ))?;
-        }
-        let per_million = (percent * 1e4).round();
-        self.drop_if(&format!("meta l4proto udp numgen random mod 1000000 < {per_million}"))
+        self.hosts.iter().try_for_each(|host| host.send_singly(Host::INTERFACE))?;
+        self.drop_if(&random_udp(percent))
     }
 
     /// Cuts off the host with this index from the others.
@@ -135,16 +148,15 @@ impl Lan {
 
     /// Drops the packets that match an nftables expression.
     pub fn drop_if(&self, expression: &str) -> Result<()> {
-        self.switch.configure(&format!(
-            "nft add table bridge faults ; \
-             add chain bridge faults forward {{ type filter hook forward priority 0 ; }} ; \
-             add rule bridge faults forward {expression} drop"
-        ))?;
-        Ok(())
+        self.switch.drop_at("bridge", "forward", expression)
     }
 
     /// Ends all loss and partitions.
     pub fn heal(&self) -> Result<()> {
         self.switch.configure("nft flush ruleset").map(drop)
     }
+}
+
+fn random_udp(percent: f64) -> String {
+    format!("meta l4proto udp numgen random mod 1000000 < {}", (percent * 1e4).round())
 }

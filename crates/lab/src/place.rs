@@ -47,6 +47,8 @@ pub struct Place {
     pub own_pid_namespace: bool,
     /// Makes `process_vm_readv` and `process_vm_writev` fail.
     pub no_cross_memory: bool,
+    /// Keeps sockets' buffers at the kernel's default, usually 208 KiB, whatever a program asks for.
+    pub default_socket_buffers: bool,
     pub environment: Vec<(String, String)>,
 }
 
@@ -79,7 +81,10 @@ impl Place {
         let mut command = Command::new(&line[0]);
         command.args(&line[1..]).env_clear().env("PATH", PATH).current_dir("/");
         if self.no_cross_memory {
-            seccomp::forbid_cross_memory(&mut command);
+            seccomp::apply(seccomp::NO_CROSS_MEMORY, &mut command);
+        }
+        if self.default_socket_buffers {
+            seccomp::apply(seccomp::DEFAULT_SOCKET_BUFFERS, &mut command);
         }
         let label: Vec<_> = arguments.iter().map(|word| word.as_ref().to_string_lossy()).collect();
         Running::start(label.join(" "), &mut command)

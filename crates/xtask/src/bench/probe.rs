@@ -42,6 +42,10 @@ impl Unit {
 pub struct Conditions {
     pub network: Network,
     pub no_cross_memory: bool,
+    /// The percentage of UDP packets lost. With any value, even 0, the kernel carries them singly.
+    pub loss: Option<f64>,
+    /// Whether sockets' buffers stay at 208 KiB.
+    pub small_buffers: bool,
     /// The options of `verbatim run`.
     pub options: &'static str,
 }
@@ -52,9 +56,19 @@ pub enum Network {
     #[default]
     None,
     /// One host, where UCX is held to TCP.
-    Loopback,
+    Loopback { mtu: u32 },
     /// Two hosts on a bridge.
-    Lan { mtu: u32, loss_percent: f64 },
+    Lan { mtu: u32 },
+}
+
+impl Network {
+    /// The most payload in a RoCE packet, on the interfaces that the rows use.
+    pub fn roce_mtu(self) -> usize {
+        match self {
+            Self::Loopback { mtu: ..4200 } | Self::Lan { mtu: ..4200 } => 1024,
+            _ => 4096,
+        }
+    }
 }
 
 pub enum Probe {
@@ -70,6 +84,12 @@ pub enum Probe {
     /// One TCP stream.
     Iperf,
     Limit(Limit),
+    /// A perftest command line again, in other conditions than the row's.
+    Baseline {
+        label: &'static str,
+        line: String,
+        conditions: Conditions,
+    },
 }
 
 impl Probe {
@@ -79,6 +99,7 @@ impl Probe {
             Self::Ucx { test, .. } => format!("UCX {test}"),
             Self::Iperf => "iperf3".into(),
             Self::Limit(limit) => limit.name(),
+            Self::Baseline { label, .. } => (*label).into(),
         }
     }
 }
@@ -113,9 +134,18 @@ impl Bench {
     }
 
     pub fn measure(&self, probe: &Probe, unit: Unit, conditions: Conditions) -> Result<f64> {
-        let plain = Place { no_cross_memory: conditions.no_cross_memory, ..Place::default() };
-        let run = |place, pair| self.run_pair(place, pair, conditions.network);
+        let Conditions { no_cross_memory, small_buffers, .. } = conditions;
+        if small_buffers {
+            let default = std::fs::read_to_string("/proc/sys/net/core/rmem_default")?;
+            ensure!(default.trim().parse::<u32>()? <= 208 << 10, "rmem_default is above 208 KiB");
+        }
+        let plain =
+            Place { no_cross_memory, default_socket_buffers: small_buffers, ..Place::default() };
+        let run = |place, pair| self.run_pair(place, pair, conditions);
         let figure = match probe {
+            Probe::Baseline { line, conditions, .. } => {
+                self.measure(&Probe::Perftest(line.clone()), unit, *conditions)
+            }
             Probe::Perftest(line) => {
                 let (verbatim, options) = (Some(self.verbatim.clone()), words(conditions.options));
                 // The table rounds latency to 0.01 us, a tenth of the figure; this prints it in full.
@@ -150,8 +180,7 @@ impl Bench {
                         .concat()
                 };
                 let report = if limit.uses_network() {
-                    let small = matches!(conditions.network, Network::Lan { mtu: ..4200, .. });
-                    let payload = if small { 1024 } else { 4096 };
+                    let payload = conditions.network.roce_mtu();
                     let both = format!("--address {{server}} --port {{port}} --payload {payload}");
                     run(plain, Pair::new(line(&format!("{both} --listen")), line(&both)))?
                 } else {
@@ -167,20 +196,22 @@ impl Bench {
     }
 
     /// Runs each side on its own core, in a private network, and gives what the client printed.
-    fn run_pair(&self, place: Place, pair: Pair, network: Network) -> Result<String> {
+    fn run_pair(&self, place: Place, pair: Pair, conditions: Conditions) -> Result<String> {
         let mut setup = Setup::both(place);
         [setup.server.core, setup.client.core] = self.cores.map(Some);
-        let outcome = if let Network::Lan { mtu, loss_percent } = network {
-            let lan = Lan::new(2, mtu)?;
-            if loss_percent > 0.0 {
-                lan.lose_udp(loss_percent)?;
+        let outcome = match conditions.network {
+            Network::Lan { mtu } => {
+                let lan = Lan::new(2, mtu)?;
+                conditions.loss.map(|percent| lan.lose_udp(percent)).transpose()?;
+                pair.run(&setup.between(&lan.hosts[0], &lan.hosts[1]))?
             }
-            pair.run(&setup.between(&lan.hosts[0], &lan.hosts[1]))?
-        } else if network == Network::Loopback {
-            let host = Host::loopback_only()?;
-            pair.run(&setup.between(&host, &host))?
-        } else {
-            pair.run(&setup)?
+            Network::Loopback { mtu } => {
+                let host = Host::loopback_only()?;
+                host.configure(&format!("ip link set lo mtu {mtu}"))?;
+                conditions.loss.map(|percent| host.lose_udp(percent)).transpose()?;
+                pair.run(&setup.between(&host, &host))?
+            }
+            Network::None => pair.run(&setup)?,
         };
         Ok(outcome.client.stdout)
     }
@@ -191,7 +222,7 @@ fn ucx_settings(conditions: Conditions) -> Vec<(String, String)> {
         // UCX does not notice that the calls are forbidden until a transfer fails.
         Network::None if conditions.no_cross_memory => ("posix,sysv,self", "all"),
         Network::None => ("sm,self", "all"),
-        Network::Loopback => ("tcp", "lo"),
+        Network::Loopback { .. } => ("tcp", "lo"),
         Network::Lan { .. } => ("tcp", Host::INTERFACE),
     };
     vec![("UCX_TLS".into(), transports.into()), ("UCX_NET_DEVICES".into(), devices.into())]

@@ -77,6 +77,10 @@ pub fn all() -> Vec<Row> {
         Row::new("idle/cpu", Unit::PercentOfCore, Probe::Idle("CPU")).within(floor(1.0)),
         Row::new("idle/queue-pair", Unit::Kibibytes, Probe::Idle("memory")).within(floor(8.0)),
     ]);
+    for mtu in [1500, 9000] {
+        rows.extend(on_the_wire("wire", Network::Loopback { mtu }, "--wire"));
+        rows.extend(on_the_wire("lan", Network::Lan { mtu }, ""));
+    }
     rows.extend(sweep());
     rows.extend(limits());
     rows
@@ -120,6 +124,45 @@ fn without_cross_memory(mut row: Row) -> Row {
     row.under(Conditions { no_cross_memory: true, ..Conditions::default() })
 }
 
+/// RoCEv2, beside TCP and bare UDP on the same network.
+fn on_the_wire(place: &str, network: Network, options: &'static str) -> Vec<Row> {
+    let clean = Conditions { network, options, ..Conditions::default() };
+    let row = |name: &str, unit, line: &str| {
+        let name = format!("roce/{place}-{}/{name}", network.roce_mtu());
+        Row::new(name, unit, perftest(line)).under(clean)
+    };
+    let stream = |verb: &str, count: u32| format!("ib_{verb}_bw -s 65536 -n {count} -N");
+    let bandwidth = |verb| {
+        row(&format!("{verb}-bw-64k"), Unit::Gigabytes, &stream(verb, 20_000))
+            .beside(ucx("tag_bw", 65536, 10_000), floor(2.0))
+            .beside(Probe::Limit(Limit::UdpBatched), floor(0.6).goal(0.8))
+            .beside(Probe::Iperf, Target::NONE.goal(1.0))
+    };
+    let (short, long) = (stream("write", 2000), stream("write", 20_000));
+    let baseline =
+        |label, line: &str, conditions| Probe::Baseline { label, line: line.into(), conditions };
+    vec![
+        bandwidth("send"),
+        bandwidth("write"),
+        bandwidth("read"),
+        row("send-lat-8", Unit::Microseconds, "ib_send_lat -s 8 -n 40000")
+            .beside(Probe::Limit(Limit::UdpLatency), floor(1.3)),
+        row("write-rate-8", Unit::Millions, "ib_write_bw -s 8 -l 32 -n 1600000 -N")
+            .beside(ucx("tag_bw", 8, 100_000), floor(5.0)),
+        // Losing single packets takes the kernel's batching away, which has a cost of its own.
+        row("write-bw-64k-loss", Unit::Gigabytes, &short)
+            .under(Conditions { loss: Some(1.0), ..clean })
+            .beside(
+                baseline("no loss", &short, Conditions { loss: Some(0.0), ..clean }),
+                floor(0.25).goal(0.5),
+            )
+            .beside(baseline("no loss, batched", &long, clean), Target::NONE),
+        row("write-bw-64k-small-buffers", Unit::Gigabytes, &long)
+            .under(Conditions { small_buffers: true, ..clean })
+            .beside(baseline("large buffers", &long, clean), floor(0.5)),
+    ]
+}
+
 /// 1 B to 8 MiB, by factors of eight.
 fn sweep() -> Vec<Row> {
     let sizes = || (0..=21).step_by(3).chain([23]).map(|power| 1usize << power);
@@ -150,9 +193,9 @@ fn limits() -> Vec<Row> {
     rows.extend([CacheLine, CrossMemoryWrite, WakeUp].map(|it| row(Unit::Microseconds, it)));
     rows.extend([OneCopy, Ring, BothCopy].map(|it| row(Unit::Gigabytes, it)));
     for (place, network) in [
-        ("loopback", Network::Loopback),
-        ("lan-1500", Network::Lan { mtu: 1500, loss_percent: 0.0 }),
-        ("lan-9000", Network::Lan { mtu: 9000, loss_percent: 0.0 }),
+        ("loopback", Network::Loopback { mtu: 65536 }),
+        ("lan-1500", Network::Lan { mtu: 1500 }),
+        ("lan-9000", Network::Lan { mtu: 9000 }),
     ] {
         let on_network = [
             row(Unit::Microseconds, UdpLatency).beside(ucx("tag_lat", 8, 20_000), Target::NONE),
