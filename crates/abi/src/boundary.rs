@@ -136,6 +136,7 @@ fn refuse(name: &'static str, refusal: Refusal, creates: bool) -> c_int {
         ErrorKind::Unsupported => libc::EOPNOTSUPP,
         ErrorKind::NoData => libc::ENODATA,
         ErrorKind::Unreachable => libc::ENETUNREACH,
+        ErrorKind::AddressInUse => libc::EADDRINUSE,
         ErrorKind::Os(errno) => errno,
     };
     explain::refused(name, refusal, creates);
