@@ -166,6 +166,7 @@ fn a_destroy_that_keeps_waiting_for_an_acknowledgement_says_so() {
         let mut init = ibv_qp_init_attr { send_cq: cq.raw(), ..pair.a.init_attr() };
         let qp = pair.a.pd.qp(&mut init).unwrap();
         cq.arm();
+        qp.advance_to(IBV_QPS_INIT, pair.a.attr_for(pair.b.address()));
         qp.set_state(IBV_QPS_ERR);
         qp.try_post(&[Work::send(1, &[])]).unwrap();
         let taken = within(PATIENCE, || channel.try_event().ok()).unwrap();
