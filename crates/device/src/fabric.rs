@@ -11,6 +11,7 @@ pub use self::delivery::{Delivery, Hold, Intake, Origin, TurnedAway};
 use crate::cm::Cm;
 use crate::local::{BLOCK_BITS, LocalLink, Name, PAYLOAD_MOST};
 use crate::udp::UdpLink;
+use crate::xrc::Xrc;
 
 /// All of the wire is one hop: its only queue is the kernel's.
 const WIRE: Hop = Hop(u32::MAX);
@@ -32,8 +33,8 @@ impl Fabric {
 
     /// Delivers some of what has arrived, and says whether there was any.
     #[inline]
-    pub fn receive(&mut self, adapter: &mut Adapter, cm: &mut Cm) -> bool {
-        let mut delivery = Delivery { adapter, cm, intake: &mut self.intake };
+    pub fn receive(&mut self, adapter: &mut Adapter, cm: &mut Cm, xrc: &mut Xrc) -> bool {
+        let mut delivery = Delivery { adapter, cm, xrc, intake: &mut self.intake };
         self.local.receive(&mut delivery) | self.udp.receive(&mut delivery, &mut self.local)
     }
 
@@ -87,7 +88,10 @@ impl Link for Fabric {
         match (packet.path.medium, packet.header.dest_qp) {
             (Medium::Wire, _) => self.udp.sender.send(packet),
             (Medium::Local, MULTICAST_QP) => self.send_to_group(packet),
-            (Medium::Local, number) => self.send_to(Name::of_qp(number), packet),
+            (Medium::Local, _) => {
+                let name = self.local.recipient(&packet.header);
+                self.send_to(name, packet)
+            }
         }
     }
 

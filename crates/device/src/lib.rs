@@ -12,6 +12,7 @@ mod local;
 mod lock;
 mod memory;
 mod node;
+mod paging;
 mod port;
 mod progress;
 mod reactor;
@@ -19,6 +20,7 @@ mod report;
 mod system;
 mod udp;
 mod verbs;
+mod xrc;
 
 pub use cm::{
     CmAddresses, CmChannel, CmEvent, CmEventKind, CmId, CmOption, CmStatus, DATAGRAM_QKEY,
@@ -33,9 +35,11 @@ pub use verbatim_proto::{
     ErrorKind, Limits, Posting, QpAttributes, QpCapacity, QpChange, QpEvent, QpState, Refusal,
     Remote, SGE_MAX, SendFlags, SendRequest, Service, Sge, SrqAttributes, Status,
 };
+pub use verbatim_proto::{Binding, Flush, WindowKind};
 pub use verbatim_settings::Settings;
 pub use verbatim_wire::{GRH_LENGTH, Gid};
 pub use verbs::{
     AddressHandle, CompletionChannel, CompletionQueue, Context, Device, DeviceEvent, MemoryRegion,
     ProtectionDomain, QpOptions, QueuePair, SharedReceiveQueue,
 };
+pub use verbs::{DeviceMemory, MemoryWindow, Prefetch, XrcDomain, XrcOpening, XrcQueue, XrcTarget};

@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use rustix::io::Errno;
 use rustix::mm::{Advice, MsyncFlags, madvise, msync};
-use verbatim_proto::{Atomic, Memory, Payload, Refusal, Source, Span};
+use verbatim_proto::{Atomic, Backing, Memory, Payload, Refusal, Source, Span};
+
+use crate::paging;
 
 /// Bytes in a link's buffer. A peer may still be writing them, so they are only ever copied.
 #[derive(Clone, Copy, Debug)]
@@ -76,6 +78,22 @@ unsafe fn copy_in_order(from: *const u8, to: *mut u8, length: usize) {
     }
 }
 
+/// [`copy_in_order`] to an address that passed a key check, and may be marked.
+///
+/// # Safety
+/// `from` is valid for `length` bytes.
+#[inline]
+unsafe fn copy_to_program(from: *const u8, address: u64, length: usize) {
+    // SAFETY: the caller's promise, and the key check.
+    unsafe {
+        match Backing::of(address) {
+            (Backing::Present, _) => copy_in_order(from, address as *mut u8, length),
+            (Backing::OnDemand, address) => paging::place(from, address, length),
+            (Backing::Null, _) => {}
+        }
+    }
+}
+
 pub struct ProgramMemory;
 
 impl Memory for ProgramMemory {
@@ -85,20 +103,21 @@ impl Memory for ProgramMemory {
     fn place(&mut self, to: Span, from: &RawPayload, offset: usize) {
         assert!(offset + to.length <= from.length);
         // SAFETY: the span passed a key check, and the payload's bounds were just checked.
-        unsafe { copy_in_order(from.start.add(offset), to.address as *mut u8, to.length) };
+        unsafe { copy_to_program(from.start.add(offset), to.address, to.length) };
     }
 
     #[inline]
     fn write(&mut self, address: u64, bytes: &[u8]) {
         // SAFETY: the range passed a key check.
-        unsafe { copy_in_order(bytes.as_ptr(), address as *mut u8, bytes.len()) };
+        unsafe { copy_to_program(bytes.as_ptr(), address, bytes.len()) };
     }
 
     fn update(&mut self, address: u64, atomic: Atomic) -> u64 {
         // SAFETY: the word passed a key check and an alignment check.
-        let word = unsafe { AtomicU64::from_ptr(address as *mut u64) };
+        let word = unsafe { AtomicU64::from_ptr(Backing::of(address).1 as *mut u64) };
         match atomic {
             Atomic::FetchAdd { add } => word.fetch_add(add, SeqCst),
+            Atomic::Write { value } => word.swap(value, SeqCst),
             Atomic::CompareSwap { compare, swap } => {
                 word.compare_exchange(compare, swap, SeqCst, SeqCst).unwrap_or_else(|held| held)
             }
@@ -137,17 +156,22 @@ pub unsafe fn gather(source: Source<'_>, mut to: *mut u8, mut length: usize) {
     });
 }
 
+/// Before Linux 5.14 the advice is unknown, and only holes can be found.
+pub fn can_populate() -> bool {
+    static CAN: OnceLock<bool> = OnceLock::new();
+    // SAFETY: the range is empty.
+    *CAN.get_or_init(|| unsafe { madvise(ptr::null_mut(), 0, Advice::LinuxPopulateRead) }.is_ok())
+}
+
 /// Brings a range's pages in, as a card's driver does, and refuses one that cannot be used.
 pub fn check_mapped(span: Span, writable: bool) -> Result<(), Refusal> {
-    static CAN_POPULATE: OnceLock<bool> = OnceLock::new();
     let page = rustix::param::page_size() as u64;
     let start = span.address - span.address % page;
     let length = (span.address - start) as usize + span.length;
     let advice = if writable { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
     // SAFETY: none of these calls changes what any memory holds.
     let outcome = unsafe {
-        // Before Linux 5.14 the advice is unknown, and only holes can be found.
-        if *CAN_POPULATE.get_or_init(|| madvise(ptr::null_mut(), 0, advice).is_ok()) {
+        if can_populate() {
             rustix::io::retry_on_intr(|| madvise(start as *mut _, length, advice))
         } else {
             msync(start as *mut _, length, MsyncFlags::ASYNC)

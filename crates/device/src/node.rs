@@ -1,5 +1,6 @@
 //! One process's share of a device: the engine, its lock and its thread.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{Builder, JoinHandle};
@@ -20,6 +21,7 @@ pub struct Node {
     pub settings: Settings,
     pub limits: Limits,
     pub reporter: Arc<Reporter>,
+    pub device_memory_used: AtomicU64,
     /// Taken only with the engine's lock, so a fork never finds it held.
     thread: Mutex<Option<JoinHandle<()>>>,
 }
@@ -30,7 +32,15 @@ impl Node {
         let reporter = Arc::new(Reporter::new(settings.quiet));
         let engine =
             Lock::new(Engine::new(&settings, limits.clone(), reporter.clone(), pulse.clone())?);
-        Ok(Self { engine, pulse, settings, limits, reporter, thread: Mutex::default() })
+        Ok(Self {
+            engine,
+            pulse,
+            settings,
+            limits,
+            reporter,
+            device_memory_used: 0.into(),
+            thread: Mutex::default(),
+        })
     }
 
     /// Starts the progress thread, unless it runs. Nothing can be sent or received before.

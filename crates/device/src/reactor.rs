@@ -17,6 +17,7 @@ pub enum Token {
     Listener(u32),
     Inbound(u32),
     Outbound(u32),
+    XrcDomain(u32),
     Udp(u32),
 }
 
@@ -27,6 +28,7 @@ impl Token {
             Self::Listener(key) => (1, key),
             Self::Inbound(key) => (2, key),
             Self::Outbound(key) => (3, key),
+            Self::XrcDomain(key) => (16, key),
             Self::Udp(key) => (9, key),
         };
         kind << 32 | u64::from(key)
@@ -38,6 +40,7 @@ impl Token {
             (2, key) => Self::Inbound(key),
             (3, key) => Self::Outbound(key),
             (9, key) => Self::Udp(key),
+            (16, key) => Self::XrcDomain(key),
             _ => Self::Timer,
         }
     }

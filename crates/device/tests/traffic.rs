@@ -21,7 +21,7 @@ impl End {
         let bytes: Box<[AtomicU8]> = (0..SIZE).map(|_| AtomicU8::new(0)).collect();
         // SAFETY: the bytes are atomics, and outlive the region, which is dropped first.
         let region =
-            unsafe { pd.register(bytes.as_ptr() as *mut u8, SIZE, 0, Access::all()) }.unwrap();
+            unsafe { pd.register(bytes.as_ptr() as *mut u8, SIZE, 0, Access::FULL) }.unwrap();
         let capacity = QpCapacity { max_send_wr: 4, max_recv_wr: 4, ..QpCapacity::default() };
         let (send_cq, receive_cq, service) = (&cq, &cq, Service::Rc);
         let options = QpOptions {
@@ -41,7 +41,7 @@ impl End {
         let dgid = self.cq.context().device().gid(1, 0).unwrap().unwrap().gid;
         let attributes = QpAttributes {
             port: 1,
-            access: Access::all(),
+            access: Access::FULL,
             address: AddressVector { port: 1, is_global: true, dgid, ..AddressVector::default() },
             path_mtu: 1024,
             dest_qp: peer.qp.number(),

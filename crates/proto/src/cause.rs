@@ -18,6 +18,28 @@ pub enum KeyFault {
         "covers {start:#x}..{end:#x}, and not {length} bytes at {address:#x}; check the address and the length"
     )]
     Outside { start: u64, end: u64, address: u64, length: u64 },
+    #[error(
+        "is paged on demand, and {length} bytes at {address:#x} are not all mapped for this access; map them first"
+    )]
+    NotMapped { address: u64, length: u64 },
+    #[error("names a memory window, which has no lkey; use the key of its region")]
+    Window,
+    #[error("names a window that is not bound, or was invalidated; bind it first")]
+    Unbound,
+    #[error(
+        "names a type 2 window that is bound to another queue pair; use that connection, or a type 1 window"
+    )]
+    OtherQp,
+    #[error("names a type 2 window that is still bound; invalidate it first")]
+    StillBound,
+    #[error(
+        "names no type 2 window, and nothing else can be invalidated; bind a type 1 window with length 0, or deregister a region"
+    )]
+    NotInvalidatable,
+    #[error(
+        "names a zero-based region, to which no window can be bound; register it without IBV_ACCESS_ZERO_BASED"
+    )]
+    ZeroBased,
 }
 
 /// As a `&str` it is the name under which such packets are counted.
@@ -76,6 +98,16 @@ pub enum Cause {
     LocalKey { key: u32, fault: KeyFault },
     #[error("rkey {key:#x} {fault}")]
     RemoteKey { key: u32, fault: KeyFault },
+    #[error(
+        "the target's XRC domain has no shared receive queue {number:#x}; check remote_srqn against ibv_get_srq_num"
+    )]
+    NoSuchSrq { number: u32 },
+    #[error(
+        "queue pair {number:#x} is of type XRC_SEND, and receives nothing; set dest_qp_num to the peer's XRC_RECV"
+    )]
+    NotXrcTarget { number: u32 },
+    #[error("the flush has the unknown placement type or selectivity level {feth:#x}")]
+    UnknownFlush { feth: u32 },
     #[error("the target's qp_access_flags lack {0}; add it when moving to INIT")]
     QpLacks(Access),
     #[error("the target's max_dest_rd_atomic is 0; raise it to serve reads and atomics")]

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::{AsyncEvent, Completion, Event, QpId, Refusal, Status};
+use crate::{AsyncEvent, Completion, Event, QpId, Refusal, Status, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CqId(pub u32);
@@ -24,11 +24,28 @@ enum Armed {
     Any,
 }
 
+/// The times of completions, kept apart so that other queues do not pay for them.
+#[derive(Debug)]
+struct Stamps {
+    clock: fn() -> Time,
+    /// The last is that of the newest completion. Those of polled ones go when the next one comes.
+    times: VecDeque<Time>,
+}
+
+impl Stamps {
+    #[inline(never)]
+    fn add(&mut self, unpolled: usize) {
+        self.times.drain(..self.times.len().saturating_sub(unpolled));
+        self.times.push_back((self.clock)());
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Cq {
     entries: VecDeque<(Completion, Option<Slots>)>,
     capacity: usize,
     armed: Armed,
+    stamps: Option<Box<Stamps>>,
     pub overran: bool,
     /// Queue pairs that complete into it, each counted once for each of its queues.
     pub users: usize,
@@ -40,6 +57,7 @@ impl Cq {
             entries: VecDeque::new(),
             capacity: 0,
             armed: Armed::No,
+            stamps: None,
             overran: false,
             users: 0,
         };
@@ -71,6 +89,15 @@ impl Cq {
         self.entries.len()
     }
 
+    pub fn stamp_with(&mut self, clock: fn() -> Time) {
+        self.stamps = Some(Box::new(Stamps { clock, times: VecDeque::new() }));
+    }
+
+    #[inline]
+    pub fn last_stamp(&self) -> Option<Time> {
+        self.stamps.as_ref()?.times.iter().nth_back(self.entries.len()).copied()
+    }
+
     pub fn arm(&mut self, solicited_only: bool) {
         self.armed = self.armed.max(if solicited_only { Armed::Solicited } else { Armed::Any });
     }
@@ -90,6 +117,9 @@ impl Cq {
             return;
         }
         let urgent = solicited || entry.0.status != Status::Success;
+        if let Some(stamps) = &mut self.stamps {
+            stamps.add(self.entries.len());
+        }
         self.entries.push_back(entry);
         if self.armed != Armed::No && (urgent || self.armed == Armed::Any) {
             self.armed = Armed::No;

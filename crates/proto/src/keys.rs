@@ -9,7 +9,8 @@ use rand_chacha::rand_core::RngCore;
 use rustc_hash::FxHashMap;
 
 use crate::attributes::write_flags;
-use crate::{Cause, KeyFault, Refusal, Remote, SGE_MAX, Sge, Span};
+use crate::window::Window;
+use crate::{Cause, KeyFault, Pager, QpId, Refusal, Remote, SGE_MAX, Sge, Span};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PdId(pub u32);
@@ -22,7 +23,17 @@ bitflags! {
         const REMOTE_WRITE = 1 << 1;
         const REMOTE_READ = 1 << 2;
         const REMOTE_ATOMIC = 1 << 3;
+        const MW_BIND = 1 << 4;
+        const ZERO_BASED = 1 << 5;
+        const ON_DEMAND = 1 << 6;
+        const FLUSH_GLOBAL = 1 << 8;
+        const FLUSH_PERSISTENT = 1 << 9;
     }
+}
+
+impl Access {
+    /// Every kind of read and write.
+    pub const FULL: Self = Self::from_bits_retain(0xf);
 }
 
 impl fmt::Display for Access {
@@ -46,76 +57,115 @@ impl Region {
         if remote_changes && !self.access.contains(Access::LOCAL_WRITE) {
             return Err(Refusal::RemoteWriteWithoutLocal);
         }
+        if self.access.contains(Access::FLUSH_PERSISTENT) {
+            return Err(Refusal::Unsupported { feature: "IBV_ACCESS_FLUSH_PERSISTENT" });
+        }
         let length = self.span.length as u64;
         let address = self.span.address.max(self.iova);
         address.checked_add(length).map(drop).ok_or(Refusal::RangeWraps { address, length })
+    }
+
+    /// The memory of the `length` bytes at `address`, if they may be used for `access`.
+    #[inline]
+    pub(crate) fn open(
+        &self,
+        pd: PdId,
+        address: u64,
+        length: u64,
+        access: Access,
+    ) -> Result<Span, KeyFault> {
+        if self.pd != pd {
+            return Err(KeyFault::OtherDomain);
+        }
+        if !self.access.contains(access) {
+            return Err(KeyFault::Lacks(access - self.access));
+        }
+        let (size, offset) = (self.span.length as u64, address.wrapping_sub(self.iova));
+        if offset > size || length > size - offset {
+            let (start, end) = (self.iova, self.iova + size);
+            return Err(KeyFault::Outside { start, end, address, length });
+        }
+        Ok(Span { address: self.span.address + offset, length: length as usize })
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct Registration {
-    key: u32,
+    pub key: u32,
+    /// A window's is the part of a region that it is bound to.
     pub region: Region,
     /// Whether a peer may be copying to or from it directly.
     pub granted: bool,
+    pub window: Option<Box<Window>>,
+    /// How many windows are bound to it.
+    pub bound: u32,
 }
 
 pub(crate) type Spans = ArrayVec<Span, SGE_MAX>;
 
-/// Regions by the top 24 bits of their keys. The low byte is the part that programs may vary.
+/// Regions and windows by the top 24 bits of their keys. The low byte is the part that programs may vary.
 #[derive(Debug, Default)]
-pub(crate) struct Keys(FxHashMap<u32, Registration>);
+pub(crate) struct Keys {
+    pub entries: FxHashMap<u32, Registration>,
+    pub windows: usize,
+    pub pager: Option<Box<dyn Pager>>,
+}
 
 impl Keys {
+    /// Of regions.
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.entries.len() - self.windows
     }
 
     pub fn insert(&mut self, region: Region, random: &mut impl RngCore) -> u32 {
         loop {
             // Programs use zero and all ones for "no key".
             let key = random.next_u32().clamp(0x100, !0x100);
-            if let Entry::Vacant(slot) = self.0.entry(key >> 8) {
-                slot.insert(Registration { key, region, granted: false });
+            if let Entry::Vacant(slot) = self.entries.entry(key >> 8) {
+                slot.insert(Registration { key, region, granted: false, window: None, bound: 0 });
                 return key;
             }
         }
     }
 
     pub fn remove(&mut self, key: u32) -> Option<Registration> {
-        self.0.remove(&(key >> 8))
+        self.entries.remove(&(key >> 8))
     }
 
     pub fn get_mut(&mut self, key: u32) -> Option<&mut Registration> {
-        self.0.get_mut(&(key >> 8)).filter(|entry| entry.key == key)
+        self.entries.get_mut(&(key >> 8)).filter(|entry| entry.key == key)
     }
 
     #[inline]
-    fn open(&self, pd: PdId, at: Remote, length: u32, access: Access) -> Result<Span, KeyFault> {
-        let entry = self.0.get(&(at.key >> 8)).filter(|entry| entry.key == at.key);
-        let region = &entry.ok_or(KeyFault::Unknown)?.region;
-        if region.pd != pd {
-            return Err(KeyFault::OtherDomain);
-        }
-        if !region.access.contains(access) {
-            return Err(KeyFault::Lacks(access));
-        }
-        let (size, length) = (region.span.length as u64, u64::from(length));
-        let offset = at.address.wrapping_sub(region.iova);
-        if offset > size || length > size - offset {
-            let (start, end) = (region.iova, region.iova + size);
-            return Err(KeyFault::Outside { start, end, address: at.address, length });
-        }
-        Ok(Span { address: region.span.address + offset, length: length as usize })
+    pub fn get(&self, key: u32) -> Result<&Registration, KeyFault> {
+        self.entries.get(&(key >> 8)).filter(|entry| entry.key == key).ok_or(KeyFault::Unknown)
     }
 
-    /// The memory that a peer's request names. A request for no bytes needs no key.
+    /// The region that an lkey names.
     #[inline]
-    pub fn remote(&self, pd: PdId, at: Remote, length: u32, access: Access) -> Result<Span, Cause> {
+    pub fn region(&self, key: u32) -> Result<&Region, KeyFault> {
+        let entry = self.get(key)?;
+        if entry.window.is_some() { Err(KeyFault::Window) } else { Ok(&entry.region) }
+    }
+
+    /// The memory that a request to queue pair `qp` names. A request for no bytes needs no key.
+    /// Each piece must pass [`Keys::reach`] before it is used.
+    #[inline]
+    pub fn remote(
+        &self,
+        (pd, qp): (PdId, QpId),
+        at: Remote,
+        length: u32,
+        access: Access,
+    ) -> Result<Span, Cause> {
         if length == 0 {
             return Ok(Span { address: 0, length: 0 });
         }
-        self.open(pd, at, length, access).map_err(|fault| Cause::RemoteKey { key: at.key, fault })
+        let opened = self.get(at.key).and_then(|entry| {
+            entry.window.as_ref().map_or(Ok(()), |window| window.admit(qp))?;
+            entry.region.open(pd, at.address, length.into(), access)
+        });
+        opened.map_err(|fault| Cause::RemoteKey { key: at.key, fault })
     }
 
     /// Adds to `spans` the `length` bytes from `offset` of a scatter list.
@@ -139,12 +189,13 @@ impl Keys {
             if length == 0 && !check_all {
                 break;
             }
-            let whole = self
-                .open(pd, Remote { address: sge.address, key: sge.key }, sge.length, access)
-                .map_err(|fault| Cause::LocalKey { key: sge.key, fault })?;
+            let blame = |fault| Cause::LocalKey { key: sge.key, fault };
+            let region = self.region(sge.key).map_err(blame)?;
+            let whole = region.open(pd, sge.address, sge.length.into(), access).map_err(blame)?;
             let taken = length.min(whole.length - offset);
             if taken > 0 {
-                spans.push(Span { address: whole.address + offset as u64, length: taken });
+                let piece = Span { address: whole.address + offset as u64, length: taken };
+                spans.push(self.page_in(piece, !access.is_empty(), spans.len()).map_err(blame)?);
             }
             (offset, length) = (0, length - taken);
         }

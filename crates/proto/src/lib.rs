@@ -14,15 +14,17 @@ mod event;
 mod keys;
 mod limits;
 mod link;
+mod paging;
 mod qp;
 mod receive_queue;
 mod refusal;
 mod ring;
 mod time;
 mod transitions;
+mod window;
 mod work;
 
-pub use adapter::{Adapter, Posting};
+pub use adapter::{Adapter, Posting, XrcPosition};
 pub use attributes::{
     AddressVector, AttributeMask, QpAttributes, QpCapacity, QpChange, QpSpec, QpState,
     SrqAttributes,
@@ -36,11 +38,14 @@ pub use link::{
     Atomic, Direct, Full, Grant, Hop, Incoming, Link, Medium, Memory, Offer, Outgoing, Path,
     Payload, Source, Span,
 };
+pub use paging::{Backing, Pager};
 pub use qp::QpId;
 pub use receive_queue::SrqId;
 pub use refusal::{ErrorKind, Refusal};
 pub use time::Time;
 pub use verbatim_wire::Service;
+pub use window::{Binding, WindowKind};
 pub use work::{
-    Action, Completion, CompletionKind, Destination, Remote, SendFlags, SendRequest, Sge, Status,
+    Action, Completion, CompletionKind, Destination, Flush, Remote, SendFlags, SendRequest, Sge,
+    Status,
 };

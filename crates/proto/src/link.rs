@@ -131,9 +131,11 @@ pub struct Incoming<'a, P: ?Sized> {
 pub enum Atomic {
     CompareSwap { compare: u64, swap: u64 },
     FetchAdd { add: u64 },
+    Write { value: u64 },
 }
 
-/// The program's memory. Every address given to it has passed a key check.
+/// The program's memory. Every address given to it has passed a key check, and may carry the
+/// mark of a [`Backing`](crate::Backing).
 pub trait Memory {
     type Payload: Payload + ?Sized;
 

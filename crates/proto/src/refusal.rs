@@ -3,7 +3,7 @@
 use thiserror::Error;
 use verbatim_wire::{Gid, Service};
 
-use crate::{AttributeMask, CompletionKind, QpState};
+use crate::{Access, AttributeMask, CompletionKind, KeyFault, QpState};
 
 /// The class of a refusal, from which the C interface takes its `errno`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -160,6 +160,22 @@ pub enum Refusal {
 
     #[error(transparent)]
     Connection(#[from] crate::cm::Error),
+    #[error("opcode {kind:?} takes no data, but sg_list covers {length} bytes; set num_sge to 0")]
+    NeedlessData { kind: CompletionKind, length: u64 },
+    #[error("{what} does not apply to {object}; {remedy}")]
+    Inapplicable { what: &'static str, object: &'static str, remedy: &'static str },
+    #[error("{call} was called out of order; {remedy}")]
+    OutOfOrder { call: &'static str, remedy: &'static str },
+    #[error("{field} is {value}, which is not a multiple of {unit}; align it")]
+    Unaligned { field: &'static str, value: u64, unit: u64 },
+    #[error("sg_list's lkey {key:#x} {fault}")]
+    Prefetch { key: u32, fault: KeyFault },
+    #[error("length is {asked}, but only {left} bytes of device memory are free; free some first")]
+    NoDeviceMemory { asked: u64, left: u64 },
+    #[error(
+        "the XRC domain has no XRC_RECV queue pair {number:#x}; check qp_num, and that its creator still holds it"
+    )]
+    NoSuchTarget { number: u32 },
 }
 
 impl Refusal {
@@ -167,10 +183,14 @@ impl Refusal {
         match self {
             Self::TooMany { .. }
             | Self::OutOfMemory { .. }
+            | Self::NoDeviceMemory { .. }
             | Self::SendQueueFull { .. }
             | Self::ReceiveQueueFull { .. } => ErrorKind::NoRoom,
             Self::InUse { .. } => ErrorKind::Busy,
-            Self::NotMapped { .. } => ErrorKind::BadAddress,
+            Self::Prefetch {
+                fault: KeyFault::Lacks(Access::ON_DEMAND) | KeyFault::Window, ..
+            } => ErrorKind::Invalid,
+            Self::NotMapped { .. } | Self::Prefetch { .. } => ErrorKind::BadAddress,
             Self::Unsupported { .. } => ErrorKind::Unsupported,
             Self::EmptyGid { .. } => ErrorKind::NoData,
             Self::NoRoute { .. } => ErrorKind::Unreachable,

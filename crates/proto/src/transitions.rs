@@ -5,30 +5,48 @@ use verbatim_wire::{MASK_24, Service};
 use crate::limits::at_most;
 use crate::{AttributeMask as Mask, Limits, QpAttributes, QpChange, QpState, Refusal};
 
+/// Which halves of a reliable connection a queue pair is. XRC splits them between two.
+#[derive(Clone, Copy)]
+pub(crate) struct Halves {
+    requests: bool,
+    responds: bool,
+}
+
+impl Halves {
+    pub const TARGET: Self = Self { requests: false, responds: true };
+
+    pub fn of(service: Service) -> Self {
+        Self { requests: service.is_reliable(), responds: service == Service::Rc }
+    }
+}
+
+type Kind = (Service, Halves);
+
 /// The bits that a transition needs and those it allows besides, if it exists.
-fn masks(service: Service, from: QpState, to: QpState) -> Option<(Mask, Mask)> {
+fn masks((service, halves): Kind, from: QpState, to: QpState) -> Option<(Mask, Mask)> {
     use QpState::*;
     let none = Mask::empty();
     let when = |applies: bool, mask: Mask| if applies { mask } else { none };
     let connected = |mask| when(service != Service::Ud, mask);
-    let reliable = |mask| when(service == Service::Rc, mask);
+    let reliable = |mask| when(service.is_reliable(), mask);
     let admission = if service == Service::Ud { Mask::QKEY } else { Mask::ACCESS_FLAGS };
     let membership = Mask::PKEY_INDEX | Mask::PORT | admission;
-    let recovery = Mask::TIMEOUT | Mask::RETRY_CNT | Mask::RNR_RETRY | Mask::MAX_QP_RD_ATOMIC;
-    let service_to_peer = Mask::MAX_DEST_RD_ATOMIC | Mask::MIN_RNR_TIMER;
+    let recovery = reliable(Mask::TIMEOUT)
+        | when(halves.requests, Mask::RETRY_CNT | Mask::RNR_RETRY | Mask::MAX_QP_RD_ATOMIC);
+    let service_to_peer = when(halves.responds, Mask::MAX_DEST_RD_ATOMIC | Mask::MIN_RNR_TIMER);
     let migration = connected(Mask::ALT_PATH | Mask::PATH_MIG_STATE);
-    let running = Mask::CUR_STATE | admission | migration | reliable(Mask::MIN_RNR_TIMER);
+    let running =
+        Mask::CUR_STATE | admission | migration | when(halves.responds, Mask::MIN_RNR_TIMER);
     Some(match (from, to) {
         (Reset, Error) => return None,
         (_, Reset | Error) => (none, none),
         (Reset, Init) => (membership, none),
         (Init, Init) => (none, membership),
         (Init, ReadyToReceive) => (
-            connected(Mask::AV | Mask::PATH_MTU | Mask::DEST_QPN | Mask::RQ_PSN)
-                | reliable(service_to_peer),
+            connected(Mask::AV | Mask::PATH_MTU | Mask::DEST_QPN | Mask::RQ_PSN) | service_to_peer,
             Mask::PKEY_INDEX | admission | connected(Mask::ALT_PATH),
         ),
-        (ReadyToReceive, ReadyToSend) => (Mask::SQ_PSN | reliable(recovery), running),
+        (ReadyToReceive, ReadyToSend) => (Mask::SQ_PSN | recovery, running),
         (ReadyToSend | SendDrained, ReadyToSend) => (none, running),
         (ReadyToSend, SendDrained) => (none, Mask::EN_SQD_ASYNC_NOTIFY),
         (SendDrained, SendDrained) => (
@@ -37,7 +55,9 @@ fn masks(service: Service, from: QpState, to: QpState) -> Option<(Mask, Mask)> {
                 | admission
                 | migration
                 | connected(Mask::AV)
-                | reliable(Mask::PORT | recovery | service_to_peer),
+                | reliable(Mask::PORT)
+                | recovery
+                | service_to_peer,
         ),
         (SendError, ReadyToSend) => (none, Mask::CUR_STATE | admission),
         _ => return None,
@@ -46,7 +66,7 @@ fn masks(service: Service, from: QpState, to: QpState) -> Option<(Mask, Mask)> {
 
 /// The attributes that `change` would leave, or why it is refused.
 pub(crate) fn apply(
-    service: Service,
+    kind: Kind,
     before: &QpAttributes,
     change: &QpChange,
     limits: &Limits,
@@ -71,7 +91,7 @@ pub(crate) fn apply(
     after.rq_psn &= MASK_24;
     after.sq_psn &= MASK_24;
 
-    check_mask(service, before.state, after.state, *mask)?;
+    check_mask(kind, before.state, after.state, *mask)?;
     if mask.contains(Mask::CUR_STATE) && given.current_state != before.state {
         return Err(Refusal::WrongCurrentState {
             claimed: given.current_state,
@@ -82,12 +102,17 @@ pub(crate) fn apply(
     Ok(after)
 }
 
-fn check_mask(service: Service, from: QpState, to: QpState, mask: Mask) -> Result<(), Refusal> {
+fn check_mask(
+    kind @ (service, _): Kind,
+    from: QpState,
+    to: QpState,
+    mask: Mask,
+) -> Result<(), Refusal> {
     let unknown = mask.difference(Mask::all());
     if !unknown.is_empty() {
         return Err(Refusal::Unknown { field: "attr_mask", value: unknown.bits().into() });
     }
-    let (needed, allowed) = masks(service, from, to).ok_or(Refusal::Transition { from, to })?;
+    let (needed, allowed) = masks(kind, from, to).ok_or(Refusal::Transition { from, to })?;
     let missing = needed - mask;
     if !missing.is_empty() {
         return Err(Refusal::MaskLacks { missing, service, from, to });

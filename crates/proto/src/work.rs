@@ -1,8 +1,9 @@
 //! Work requests and their completions.
 
 use bitflags::bitflags;
+use verbatim_wire::Service;
 
-use crate::{Path, PdId};
+use crate::{Access, Binding, Path, PdId};
 
 /// One piece of registered memory. Laid out as `struct ibv_sge`, so C's lists need no copy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,31 +21,121 @@ pub struct Remote {
     pub key: u32,
 }
 
+/// How far a flush takes earlier writes, and which of them: the FETH.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flush {
+    pub global: bool,
+    pub persistent: bool,
+    /// The whole region, in place of a range.
+    pub whole_region: bool,
+}
+
+impl Flush {
+    pub(crate) fn pack(self) -> u32 {
+        u32::from(self.global) | u32::from(self.persistent) << 1 | u32::from(self.whole_region) << 4
+    }
+
+    /// `None` if it asks for nothing, or for something unknown.
+    pub(crate) fn unpack(feth: u32) -> Option<Self> {
+        let (placement, level) = (feth & 0xf, feth >> 4 & 3);
+        let flush =
+            Self { global: feth & 1 != 0, persistent: feth & 2 != 0, whole_region: level == 1 };
+        ((1..=3).contains(&placement) && level <= 1).then_some(flush)
+    }
+
+    pub(crate) fn access(self) -> Access {
+        let mut access = Access::empty();
+        access.set(Access::FLUSH_GLOBAL, self.global);
+        access.set(Access::FLUSH_PERSISTENT, self.persistent);
+        access
+    }
+}
+
 /// What a send-queue request does. Immediate data is in host byte order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    Send { immediate: Option<u32> },
-    Write { remote: Remote, immediate: Option<u32> },
-    Read { remote: Remote },
-    CompareSwap { remote: Remote, compare: u64, swap: u64 },
-    FetchAdd { remote: Remote, add: u64 },
+    Send {
+        immediate: Option<u32>,
+    },
+    Write {
+        remote: Remote,
+        immediate: Option<u32>,
+    },
+    /// A send that also invalidates a window of the receiver's.
+    SendInvalidate {
+        key: u32,
+    },
+    Read {
+        remote: Remote,
+    },
+    CompareSwap {
+        remote: Remote,
+        compare: u64,
+        swap: u64,
+    },
+    FetchAdd {
+        remote: Remote,
+        add: u64,
+    },
+    AtomicWrite {
+        remote: Remote,
+        bytes: [u8; 8],
+    },
+    Flush {
+        remote: Remote,
+        length: u32,
+        flush: Flush,
+    },
+    Bind(Binding),
+    /// Invalidates a window of this side's.
+    Invalidate {
+        key: u32,
+    },
 }
 
 impl Action {
-    /// Whether the responder answers with data.
+    /// Whether it needs more than an acknowledgement: an answer of its own, or local work.
     #[inline]
     pub fn fetches(&self) -> bool {
-        !matches!(self, Self::Send { .. } | Self::Write { .. })
+        !matches!(self, Self::Send { .. } | Self::Write { .. } | Self::SendInvalidate { .. })
+    }
+
+    /// Whether it is carried out here, and sends nothing.
+    #[inline]
+    pub fn is_local(&self) -> bool {
+        matches!(self, Self::Bind(_) | Self::Invalidate { .. })
+    }
+
+    /// Whether it has a scatter list or inline data.
+    #[inline]
+    pub fn has_data(&self) -> bool {
+        !self.is_local() && !matches!(self, Self::AtomicWrite { .. } | Self::Flush { .. })
+    }
+
+    /// Whether a queue pair of `service` can do it.
+    #[inline]
+    pub fn suits(&self, service: Service) -> bool {
+        match service {
+            Service::Rc | Service::Xrc => true,
+            Service::Uc => {
+                matches!(self, Self::Send { .. } | Self::Write { .. }) || self.is_local()
+            }
+            Service::Ud => matches!(self, Self::Send { .. }),
+        }
     }
 
     #[inline]
     pub fn kind(&self) -> CompletionKind {
         match self {
-            Self::Send { .. } => CompletionKind::Send,
+            Self::Send { .. } | Self::SendInvalidate { .. } => CompletionKind::Send,
             Self::Write { .. } => CompletionKind::Write,
             Self::Read { .. } => CompletionKind::Read,
             Self::CompareSwap { .. } => CompletionKind::CompareSwap,
             Self::FetchAdd { .. } => CompletionKind::FetchAdd,
+            Self::AtomicWrite { .. } => CompletionKind::AtomicWrite,
+            Self::Flush { .. } => CompletionKind::Flush,
+            Self::Bind(_) => CompletionKind::Bind,
+            Self::Invalidate { .. } => CompletionKind::Invalidate,
         }
     }
 }
@@ -89,6 +180,7 @@ pub enum Status {
     LocalOperation = 2,
     LocalProtection = 4,
     Flushed = 5,
+    WindowBind = 6,
     BadResponse = 7,
     LocalAccess = 8,
     RemoteInvalidRequest = 9,
@@ -107,6 +199,7 @@ impl Status {
             Self::LocalOperation => "IBV_WC_LOC_QP_OP_ERR",
             Self::LocalProtection => "IBV_WC_LOC_PROT_ERR",
             Self::Flushed => "IBV_WC_WR_FLUSH_ERR",
+            Self::WindowBind => "IBV_WC_MW_BIND_ERR",
             Self::BadResponse => "IBV_WC_BAD_RESP_ERR",
             Self::LocalAccess => "IBV_WC_LOC_ACCESS_ERR",
             Self::RemoteInvalidRequest => "IBV_WC_REM_INV_REQ_ERR",
@@ -128,6 +221,10 @@ pub enum CompletionKind {
     Read = 2,
     CompareSwap = 3,
     FetchAdd = 4,
+    Bind = 5,
+    Invalidate = 6,
+    Flush = 8,
+    AtomicWrite = 9,
     Receive = 128,
     ReceiveWrite = 129,
 }
@@ -146,4 +243,6 @@ pub struct Completion {
     pub source_qp: u32,
     /// Whether the buffer starts with a GRH.
     pub has_grh: bool,
+    /// Whether `immediate` is no data, but the key that the message invalidated.
+    pub invalidated: bool,
 }

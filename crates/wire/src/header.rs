@@ -46,9 +46,10 @@ pub struct Header {
     pub key: u32,
     /// The DMA length of a RETH.
     pub length: u32,
-    /// Immediate data or the R_Key of an IETH.
+    /// Immediate data, the R_Key of an IETH, or an FETH.
     pub immediate: u32,
     /// An AETH: the syndrome in the top byte, above the message sequence number.
+    /// Requests have none, so XRC's keep their XRCETH here: see [`Header::xrc_srq`].
     pub acknowledgement: u32,
 }
 
@@ -61,6 +62,12 @@ impl Header {
     pub const WANTS_GRANT: u8 = 1 << 3;
     /// Shared memory only: it came from the wire, by way of a process that shares the UDP port.
     pub const FORWARDED: u8 = 1 << 4;
+
+    /// The number of the shared receive queue that an XRC request is for.
+    #[inline]
+    pub fn xrc_srq(&self) -> Option<u32> {
+        self.opcode.is_xrc_request().then_some(self.acknowledgement & MASK_24)
+    }
 
     #[inline]
     pub fn has(&self, flag: u8) -> bool {

@@ -9,6 +9,14 @@ pub enum Service {
     Rc = 0x00,
     Uc = 0x20,
     Ud = 0x60,
+    Xrc = 0xa0,
+}
+
+impl Service {
+    #[inline]
+    pub fn is_reliable(self) -> bool {
+        matches!(self, Self::Rc | Self::Xrc)
+    }
 }
 
 impl std::fmt::Display for Service {
@@ -17,6 +25,7 @@ impl std::fmt::Display for Service {
             Self::Rc => "RC",
             Self::Uc => "UC",
             Self::Ud => "UD",
+            Self::Xrc => "XRC",
         })
     }
 }
@@ -47,6 +56,8 @@ pub enum Operation {
     ReadResponse,
     Acknowledge,
     AtomicAcknowledge,
+    Flush,
+    AtomicWrite,
     CompareSwap,
     FetchAdd,
 }
@@ -83,6 +94,8 @@ const MEANINGS: [Option<(Operation, Position)>; 32] = {
     table[0x14] = Some((FetchAdd, Position::ONLY));
     table[0x16] = Some((SendWithInvalidate, Position::LAST));
     table[0x17] = Some((SendWithInvalidate, Position::ONLY));
+    table[0x1c] = Some((Flush, Position::ONLY));
+    table[0x1d] = Some((AtomicWrite, Position::ONLY));
     table
 };
 
@@ -124,7 +137,20 @@ impl Opcode {
 
     #[inline]
     pub fn is_reliable(self) -> bool {
-        self.0 & 0xe0 == Service::Rc as u8
+        self.0 & 0xe0 == Service::Rc as u8 || self.0 & 0xe0 == Service::Xrc as u8
+    }
+
+    /// Whether it is an ACK or a NAK, of either reliable service.
+    #[inline]
+    pub fn is_acknowledgement(self) -> bool {
+        self.0 & !(Service::Xrc as u8) == Self::ACKNOWLEDGE.0
+    }
+
+    /// Whether an XRCETH names the shared receive queue that the packet is for.
+    #[inline]
+    pub fn is_xrc_request(self) -> bool {
+        self.0 & 0xe0 == Service::Xrc as u8
+            && self.meaning().is_some_and(|(_, operation, _)| !operation.is_reply())
     }
 
     /// The opcode's parts, if the service has such an operation.
@@ -134,6 +160,7 @@ impl Opcode {
             0x00..=0x1f => Service::Rc,
             0x20..=0x2b => Service::Uc,
             0x64..=0x65 => Service::Ud,
+            0xa0..=0xbf => Service::Xrc,
             _ => return None,
         };
         let (operation, position) = MEANINGS[usize::from(self.0 & 0x1f)]?;
@@ -156,7 +183,7 @@ mod tests {
     #[test]
     fn every_meaning_gives_its_opcode_back() {
         let known: Vec<_> = (0..=255).map(Opcode).filter(|code| code.meaning().is_some()).collect();
-        assert_eq!(known.len(), 23 + 12 + 2);
+        assert_eq!(known.len(), 25 + 12 + 2 + 25);
         for code in known {
             let (service, operation, position) = code.meaning().unwrap();
             assert_eq!(Opcode::new(service, operation, position), code);

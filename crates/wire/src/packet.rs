@@ -31,6 +31,8 @@ pub enum PacketError {
 #[derive(Clone, Copy, Default)]
 struct Extensions {
     datagram: bool,
+    xrc: bool,
+    flush: bool,
     /// The address and key that a RETH and an AtomicETH start with.
     remote: bool,
     length: bool,
@@ -46,9 +48,12 @@ impl Extensions {
             return (opcode == Opcode::CONGESTION).then(Self::default);
         };
         let length =
-            matches!(operation, Write | WriteWithImmediate | ReadRequest) && position.first;
+            matches!(operation, Write | WriteWithImmediate | ReadRequest | Flush | AtomicWrite)
+                && position.first;
         Some(Self {
             datagram: service == Service::Ud,
+            xrc: service == Service::Xrc && !operation.is_reply(),
+            flush: operation == Flush,
             remote: length || matches!(operation, CompareSwap | FetchAdd),
             length,
             acknowledgement: operation.is_reply() && (position.first || position.last),
@@ -62,6 +67,8 @@ impl Extensions {
     #[inline]
     fn bytes(self) -> usize {
         let words = 2 * u8::from(self.datagram)
+            + u8::from(self.xrc)
+            + u8::from(self.flush)
             + 3 * u8::from(self.remote)
             + u8::from(self.length)
             + u8::from(self.acknowledgement)
@@ -97,6 +104,8 @@ impl Header {
         put(true, above(bit(self.has(Self::ACK_REQUEST), ACK_REQUEST), self.psn));
         put(has.datagram, self.key);
         put(has.datagram, above(0, self.source_qp));
+        put(has.xrc, above(0, self.acknowledgement));
+        put(has.flush, self.immediate);
         put(has.remote, (self.address >> 32) as u32);
         put(has.remote, self.address as u32);
         put(has.remote, self.key);
@@ -128,6 +137,7 @@ impl Header {
         let flag = |set: u8, flag: u8| if set != 0 { flag } else { 0 };
         let (pkey, dest_qp, psn) = (take(true) as u16, take(true) & MASK_24, take(true) & MASK_24);
         let (qkey, source_qp) = (take(has.datagram), take(has.datagram) & MASK_24);
+        let (srq, feth) = (take(has.xrc) & MASK_24, take(has.flush));
         let header = Self {
             opcode,
             flags: flag(flags & SOLICITED, Self::SOLICITED)
@@ -139,8 +149,8 @@ impl Header {
             address: u64::from(take(has.remote)) << 32 | u64::from(take(has.remote)),
             key: qkey | take(has.remote),
             length: take(has.length),
-            acknowledgement: take(has.acknowledgement),
-            immediate: take(has.immediate),
+            acknowledgement: srq | take(has.acknowledgement),
+            immediate: feth | take(has.immediate),
         };
         Ok((header, payload))
     }

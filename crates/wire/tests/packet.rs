@@ -87,12 +87,36 @@ fn fields_have_the_values_that_perftest_used() {
     assert_eq!(first("rxe-atomic-fetch-add", 0x14).2, [1u64.to_be_bytes(), [0; 8]].concat());
 }
 
+#[test]
+fn the_xrceth_and_the_feth_come_before_the_reth() {
+    let fields = Header {
+        address: 1,
+        key: 2,
+        length: 3,
+        immediate: 0x11,
+        acknowledgement: 4,
+        ..Header::default()
+    };
+    let extensions = |opcode| {
+        let header = Header { opcode: Opcode(opcode), ..fields };
+        let mut bytes = vec![0; header.wire_length()];
+        header.emit(0, &mut bytes);
+        bytes.as_chunks().0[3..].iter().map(|word| u32::from_be_bytes(*word)).collect::<Vec<_>>()
+    };
+    assert_eq!(extensions(0x1c), [0x11, 0, 1, 2, 3], "flush");
+    assert_eq!(extensions(0x1d), [0, 1, 2, 3], "atomic write");
+    assert_eq!(extensions(0xa1), [4], "XRC send, middle");
+    assert_eq!(extensions(0xab), [4, 0, 1, 2, 3, 0x11], "XRC write with immediate");
+    assert_eq!(extensions(0xb7), [4, 0x11], "XRC send with invalidate");
+    assert_eq!(extensions(0xb1), [4], "XRC acknowledgement, with its AETH alone");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), ..ProptestConfig::with_cases(2000) })]
 
     #[test]
     fn whatever_parses_is_emitted_to_the_same_header(
-        opcode in 0..0x82u8,
+        opcode in 0..0xc0u8,
         padding in 0..4u8,
         rest in prop::collection::vec(any::<[u8; 4]>(), 0..12),
     ) {

@@ -68,7 +68,11 @@ impl Engine {
                     if let AsyncEvent::CqOverran(cq) = event {
                         self.explain_overrun(cq);
                     }
-                    self.sinks.raise(event);
+                    if let (None, AsyncEvent::Qp(agent, event)) = (self.sinks.raise(event), event) {
+                        for Owner { context, tag } in self.xrc.holders(agent) {
+                            self.sinks.contexts[context].push(DeviceEvent::Qp(tag, event));
+                        }
+                    }
                 }
                 Event::Failed(failure) => self.explain_failure(&failure),
                 Event::Revoke => self.fabric.local.revoke(),

@@ -14,6 +14,12 @@ use crate::udp::Unsent;
 impl Engine {
     #[cold]
     pub(super) fn follow_up_arrivals(&mut self) {
+        if let Some(address) = self.fabric.intake.to_expose.take()
+            && let Err(refusal) = self.expose(|entry| entry.gid == address)
+        {
+            self.reporter
+                .say("expose", format_args!("XRC requests from the wire are lost: {refusal}"));
+        }
         self.fabric.intake.has_notes = false;
         while let Some(number) = self.fabric.intake.congested.pop() {
             self.adapter.notify_congestion(number, &mut self.fabric);

@@ -22,6 +22,7 @@ use crate::port::Port;
 use crate::reactor::{Reactor, Token};
 use crate::report::Reporter;
 use crate::system;
+use crate::xrc::Xrc;
 
 pub struct Engine {
     pub adapter: Adapter,
@@ -31,6 +32,7 @@ pub struct Engine {
     pub sinks: Sinks,
     pub port: Port,
     pub numbers: Numbers,
+    pub xrc: Xrc,
     pub random: ChaCha8Rng,
     pub reporter: Arc<Reporter>,
     /// How many forks lie between this process and the one that made the engine.
@@ -52,6 +54,7 @@ impl Engine {
             sinks: Sinks::default(),
             port: Port::new(settings)?,
             numbers: Numbers::default(),
+            xrc: Xrc::default(),
             random: ChaCha8Rng::from_seed(system::random_seed()?),
             reporter,
             generation: 0,
@@ -68,7 +71,7 @@ impl Engine {
     /// Receives and sends what can be at once. Says whether another step may find more to do.
     #[inline]
     pub fn step(&mut self) -> bool {
-        let received = self.fabric.receive(&mut self.adapter, &mut self.cm);
+        let received = self.fabric.receive(&mut self.adapter, &mut self.cm, &mut self.xrc);
         if received && self.cm.has_input {
             self.drive_cm();
         }
@@ -148,6 +151,7 @@ impl Engine {
         let local = &mut self.fabric.local;
         match token {
             Token::Timer => {}
+            Token::XrcDomain(key) => self.xrc.on_listener(key),
             Token::Listener(key) => local.on_listener(key, &self.reporter),
             Token::Inbound(key) => local.on_inbound(key, &mut self.random, &self.reporter),
             Token::Outbound(key) => {
@@ -171,6 +175,7 @@ impl Engine {
         for qp in self.sinks.qps.keys() {
             self.adapter.disown_qp(*qp);
         }
+        self.xrc.part_from_parent(&mut self.adapter);
         while self.adapter.next_event().is_some() {}
         self.sinks.part_from_parent();
         if let (Ok(keys), Ok(others)) = (system::random_seed(), system::random_seed()) {

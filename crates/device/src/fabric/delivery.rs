@@ -10,6 +10,7 @@ use verbatim_wire::{Gid, Header, Opcode};
 use crate::cm::Cm;
 use crate::memory::{ProgramMemory, RawPayload};
 use crate::system;
+use crate::xrc::Xrc;
 
 /// The longest explanation taken from a peer.
 const EXPLANATION_MOST: usize = 400;
@@ -55,6 +56,8 @@ pub struct Intake {
     pub congested: Vec<u32>,
     /// The sender of a packet with a wrong ICRC.
     pub garbled_from: Option<Gid>,
+    /// An address to expose, since an XRC target of another process's is connected through it.
+    pub to_expose: Option<Gid>,
 }
 
 /// A link's record of making its next packet wait for a receive.
@@ -81,6 +84,7 @@ impl Hold {
 pub struct Delivery<'a> {
     pub adapter: &'a mut Adapter,
     pub cm: &'a mut Cm,
+    pub xrc: &'a mut Xrc,
     pub intake: &'a mut Intake,
 }
 
@@ -100,6 +104,10 @@ impl Delivery<'_> {
             && !self.intake.exposed.contains(&packet.route.destination)
         {
             self.count("port_closed");
+            if self.xrc.expects(packet) {
+                (self.intake.to_expose, self.intake.has_notes) =
+                    (Some(packet.route.destination), true);
+            }
             hold.since = None;
             return Some(false);
         }
@@ -122,12 +130,19 @@ impl Delivery<'_> {
     #[cold]
     fn turn_away(
         &mut self,
-        cause: Cause,
+        mut cause: Cause,
         packet: &Incoming<'_, RawPayload>,
         origin: Origin,
         hold: &mut Hold,
     ) -> Option<bool> {
         let header = *packet.header;
+        // XRC targets are in no table of the adapter's, so other traffic pays nothing for them.
+        if let (Cause::NoSuchQp { .. }, Some(srq)) = (cause, header.xrc_srq()) {
+            match self.xrc.deliver(srq, packet, self.adapter) {
+                Ok(()) => return Some(true),
+                Err(refused) => cause = refused,
+            }
+        }
         if header.opcode == Opcode::EXPLANATION && origin == (Origin::Local { same_user: true }) {
             self.take_explanation(packet);
             return Some(false);

@@ -253,7 +253,7 @@ fn pieces_of(local: Source<'_>) -> (ArrayVec<iovec, { SGE_MAX + 1 }>, usize) {
 ///
 /// # Safety
 /// `remote` points to an `iovec`, and `local` may be read or written as `call` does.
-unsafe fn copy_across(
+pub unsafe fn copy_across(
     call: libc::c_long,
     thread: i32,
     local: &[iovec],

@@ -24,7 +24,7 @@ impl LocalLink {
         let owner = match header.dest_qp {
             MULTICAST_QP => return None,
             GSI_QP => cm::owner(self, &Mad::parse(payload).ok()?.message).ok()??,
-            number => Name::of_qp(number),
+            _ => self.recipient(header),
         };
         self.steered.iter().all(|(held, _)| *held != owner).then_some(owner)
     }

@@ -6,6 +6,7 @@
 mod direct;
 mod forward;
 mod inbound;
+mod meeting;
 mod multicast;
 mod names;
 mod numbers;
@@ -21,14 +22,16 @@ use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use slab::Slab;
 use verbatim_proto::{Access, Direct, Full, Outgoing, Remote, Source, Time};
+use verbatim_wire::Header;
 
-pub use self::direct::forget_thread;
+pub use self::direct::{copy_across, forget_thread};
+pub use self::meeting::Meeting;
 use self::multicast::Multicast;
 pub use self::names::{BLOCK_BITS, Name, Prober, Scope};
 pub use self::numbers::Numbers;
 use self::outbound::Outbound;
 use self::receive::Receivers;
-pub use self::segment::PAYLOAD_MOST;
+pub use self::segment::{Mapping, PAYLOAD_MOST, Shareable};
 use crate::reactor::{Reactor, Token};
 
 /// A name that this process holds.
@@ -122,6 +125,14 @@ impl LocalLink {
     /// Whether `name`'s owner is of this user, or why it cannot be reached.
     pub fn probe(&mut self, name: Name) -> Result<bool, Errno> {
         self.reach(name).map(|key| self.outbound[key].socket.same_user)
+    }
+
+    /// Who handles a packet: for an XRC request, the process with the queue that it names.
+    /// If there is none, the queue pair's process can at least say so.
+    #[inline]
+    pub fn recipient(&mut self, header: &Header) -> Name {
+        let of_srq = header.xrc_srq().map(Name::of_qp).filter(|name| self.reach(*name).is_ok());
+        of_srq.unwrap_or(Name::of_qp(header.dest_qp))
     }
 
     /// A packet for a name that nobody holds is lost. Call [`LocalLink::flush`] after sending.

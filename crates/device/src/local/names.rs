@@ -103,10 +103,7 @@ impl Name {
 
     /// Claims the name. `EADDRINUSE` says that another process has it.
     pub fn listen(self) -> Result<OwnedFd> {
-        let socket = socket(SocketType::SEQPACKET)?;
-        net::bind(&socket, &self.address()?)?;
-        net::listen(&socket, 4096)?;
-        Ok(socket)
+        listen(&self.address()?)
     }
 
     /// Claims the name only for a [`Prober`] to find. Marks and listeners do not conflict.
@@ -118,10 +115,21 @@ impl Name {
 
     /// Connects at once, whatever the owner is doing. `ECONNREFUSED` says that there is none.
     pub fn connect(self) -> Result<OwnedFd> {
-        let socket = socket(SocketType::SEQPACKET)?;
-        net::connect(&socket, &self.address()?)?;
-        Ok(socket)
+        connect(&self.address()?)
     }
+}
+
+pub(super) fn listen(address: &SocketAddrUnix) -> Result<OwnedFd> {
+    let socket = socket(SocketType::SEQPACKET)?;
+    net::bind(&socket, address)?;
+    net::listen(&socket, 4096)?;
+    Ok(socket)
+}
+
+pub(super) fn connect(address: &SocketAddrUnix) -> Result<OwnedFd> {
+    let socket = socket(SocketType::SEQPACKET)?;
+    net::connect(&socket, address)?;
+    Ok(socket)
 }
 
 fn socket(kind: SocketType) -> Result<OwnedFd> {

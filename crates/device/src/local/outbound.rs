@@ -89,7 +89,7 @@ impl Outbound {
 
     #[inline]
     pub fn send(&mut self, packet: &Outgoing<'_>) -> Result<(), Full> {
-        let is_acknowledgement = packet.header.opcode == verbatim_wire::Opcode::ACKNOWLEDGE;
+        let is_acknowledgement = packet.header.opcode.is_acknowledgement();
         let spare = if is_acknowledgement { 0 } else { RESERVED_LINES };
         if self.route.as_ref() != Some(&packet.path.route)
             && !self.set_route(&packet.path.route, spare)

@@ -105,25 +105,39 @@ pub fn load<T: FromBytes>(record: &[Line]) -> T {
     T::read_from_bytes(words.as_bytes()).unwrap_or_else(|_| T::new_zeroed())
 }
 
-#[derive(Debug)]
-pub struct Mapping(NonNull<Segment>);
+/// What processes can share.
+///
+/// # Safety
+/// It is all atomics, and any bytes make a valid one.
+pub unsafe trait Shareable {}
 
-// SAFETY: a segment is all atomics, and the mapping belongs to no thread.
-unsafe impl Send for Mapping {}
+// SAFETY: as its fields show.
+unsafe impl Shareable for Segment {}
 
-impl Mapping {
+pub struct Mapping<T: Shareable = Segment>(NonNull<T>);
+
+impl<T: Shareable> std::fmt::Debug for Mapping<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+// SAFETY: the contents are all atomics, and the mapping belongs to no thread.
+unsafe impl<T: Shareable> Send for Mapping<T> {}
+
+impl<T: Shareable> Mapping<T> {
     /// A new segment, and the descriptor to pass to its reader.
     pub fn create() -> Result<(Self, OwnedFd)> {
         let fd =
             fs::memfd_create("verbatim-ring", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        fs::ftruncate(&fd, size_of::<Segment>() as u64)?;
+        fs::ftruncate(&fd, size_of::<T>() as u64)?;
         fs::fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         Ok((Self::open(&fd)?, fd))
     }
 
     /// Maps a segment, unless its sender could make an access to it raise `SIGBUS`.
     pub fn open(fd: impl AsFd) -> Result<Self> {
-        let length = size_of::<Segment>();
+        let length = size_of::<T>();
         // The seal comes first: only then does the size hold. Huge pages can run out at any access.
         let sound = fs::fcntl_get_seals(&fd)?.contains(SealFlags::SHRINK)
             && fs::fstat(&fd)?.st_size as u64 == length as u64
@@ -139,19 +153,19 @@ impl Mapping {
     }
 }
 
-impl std::ops::Deref for Mapping {
-    type Target = Segment;
+impl<T: Shareable> std::ops::Deref for Mapping<T> {
+    type Target = T;
 
     #[inline]
-    fn deref(&self) -> &Segment {
+    fn deref(&self) -> &T {
         // SAFETY: mapped until drop, and any bytes make a valid segment.
         unsafe { self.0.as_ref() }
     }
 }
 
-impl Drop for Mapping {
+impl<T: Shareable> Drop for Mapping<T> {
     fn drop(&mut self) {
         // SAFETY: our own mapping, to which no reference is left.
-        let _ = unsafe { mm::munmap(self.0.as_ptr().cast(), size_of::<Segment>()) };
+        let _ = unsafe { mm::munmap(self.0.as_ptr().cast(), size_of::<T>()) };
     }
 }

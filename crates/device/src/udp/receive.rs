@@ -110,7 +110,8 @@ impl UdpLink {
                     let packet = Incoming { route: &route, header: &header, payload: &raw };
                     if let Some(owner) = local.owner_elsewhere(&header, payload) {
                         if local.forward(owner, &route, &header, payload) {
-                            self.misdelivered = true;
+                            // The kernel steers by queue pair, which for XRC is the best it can do.
+                            self.misdelivered |= !header.opcode.is_xrc_request();
                         } else {
                             delivery.count("no_such_qp");
                         }

@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use verbatim_proto::{Full, Outgoing, Path, Source};
-use verbatim_wire::{Gid, Header, ICRC_LENGTH, Icrc, Opcode, Route};
+use verbatim_wire::{Gid, Header, ICRC_LENGTH, Icrc, Route};
 
 use super::linger::Lingering;
 use super::socket::UdpSocket;
@@ -115,7 +115,7 @@ impl Sender {
     #[inline]
     pub fn send(&mut self, packet: &Outgoing<'_>) -> Result<(), Full> {
         let (route, header) = (&packet.path.route, &packet.header);
-        if header.opcode == Opcode::ACKNOWLEDGE {
+        if header.opcode.is_acknowledgement() {
             return self.set_aside(route, header);
         }
         if self.since_acknowledged.take().is_some() {

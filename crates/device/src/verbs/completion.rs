@@ -3,7 +3,7 @@
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use verbatim_proto::{Completion, CqId, Refusal};
+use verbatim_proto::{Adapter, Completion, CqId, Refusal};
 
 use crate::engine::Engine;
 use crate::event_queue::EventQueue;
@@ -121,9 +121,29 @@ impl CompletionQueue {
         most: usize,
         each: impl FnMut(usize, &Completion),
     ) -> Result<usize, Refusal> {
+        self.polling(|adapter| adapter.poll(self.0.id, most, each))
+    }
+
+    /// Moves the next completion to `into`, and returns its time if there was one.
+    /// The time is 0 before [`CompletionQueue::keep_times`].
+    #[inline]
+    pub fn poll_timed(&self, into: &mut Completion) -> Result<Option<u64>, Refusal> {
+        self.polling(|adapter| {
+            let count = adapter.poll(self.0.id, 1, |_, completion| *into = *completion)?;
+            Ok((count > 0).then(|| adapter.last_stamp(self.0.id).unwrap_or_default().0))
+        })
+    }
+
+    /// Notes the time of each completion from now on, in nanoseconds of `CLOCK_MONOTONIC`.
+    pub fn keep_times(&self) {
+        self.0.device.engine().adapter.stamp_completions(self.id(), system::now);
+    }
+
+    #[inline]
+    fn polling<T>(&self, poll: impl FnOnce(&mut Adapter) -> T) -> T {
         let mut engine = self.0.device.engine();
         let yields = engine.on_poll(self.0.id);
-        let polled = engine.adapter.poll(self.0.id, most, each);
+        let polled = poll(&mut engine.adapter);
         drop(engine);
         if yields {
             self.yield_core();

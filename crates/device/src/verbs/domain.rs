@@ -5,7 +5,7 @@ use std::sync::Arc;
 use verbatim_proto::{Access, AddressVector, Destination, Path, PdId, Refusal, Region, Span};
 
 use crate::engine::resolve;
-use crate::{Context, memory};
+use crate::{Context, DeviceMemory, memory};
 
 struct Domain {
     context: Context,
@@ -44,7 +44,7 @@ impl ProtectionDomain {
     /// Registers `length` bytes at `start`, which requests will name from `iova` on.
     ///
     /// # Safety
-    /// The memory stays mapped until the region is dropped. Until then the device reads it, and
+    /// The memory stays mapped, unless paged on demand, until the region is dropped. Until then the device reads it, and
     /// writes it as far as `access` allows, at any time and from any thread.
     pub unsafe fn register(
         &self,
@@ -53,13 +53,32 @@ impl ProtectionDomain {
         iova: u64,
         access: Access,
     ) -> Result<MemoryRegion, Refusal> {
+        let region = self.prepare(start, length, iova, access)?;
+        let key = self.context().device().engine().adapter.register(region)?;
+        Ok(MemoryRegion { pd: self.clone(), key, device_memory: None })
+    }
+
+    /// Checks memory that is to be registered, and brings it in unless that is left until its use.
+    pub(super) fn prepare(
+        &self,
+        start: *mut u8,
+        length: usize,
+        iova: u64,
+        access: Access,
+    ) -> Result<Region, Refusal> {
+        let iova = if access.contains(Access::ZERO_BASED) { 0 } else { iova };
         let span = Span { address: start as u64, length };
         let region = Region { pd: self.id(), access, span, iova };
         region.check()?;
         Refusal::unless_within("length", length.min(1) as i64, 1..=i64::MAX)?;
-        memory::check_mapped(span, access.contains(Access::LOCAL_WRITE))?;
-        let key = self.context().device().engine().adapter.register(region)?;
-        Ok(MemoryRegion { pd: self.clone(), key })
+        if !access.contains(Access::ON_DEMAND) {
+            memory::check_mapped(span, access.contains(Access::LOCAL_WRITE))?;
+        } else if memory::can_populate() {
+            self.context().device().start_pager();
+        } else {
+            return Err(Refusal::Unsupported { feature: "on-demand paging before Linux 5.14" });
+        }
+        Ok(region)
     }
 
     pub fn create_ah(&self, address: &AddressVector) -> Result<AddressHandle, Refusal> {
@@ -82,8 +101,9 @@ impl Drop for Domain {
 
 /// Once it is dropped, neither the device nor any peer touches its memory.
 pub struct MemoryRegion {
-    pd: ProtectionDomain,
-    key: u32,
+    pub(super) pd: ProtectionDomain,
+    pub(super) key: u32,
+    pub(super) device_memory: Option<DeviceMemory>,
 }
 
 impl MemoryRegion {

@@ -8,12 +8,16 @@ mod completion;
 mod context;
 mod device;
 mod domain;
+mod memory;
 mod queue_pair;
 mod shared_receive;
+mod xrc;
 
 pub use completion::{CompletionChannel, CompletionQueue};
 pub use context::{Context, DeviceEvent};
 pub use device::Device;
 pub use domain::{AddressHandle, MemoryRegion, ProtectionDomain};
+pub use memory::{DeviceMemory, MemoryWindow, Prefetch};
 pub use queue_pair::{QpOptions, QueuePair};
 pub use shared_receive::SharedReceiveQueue;
+pub use xrc::{XrcDomain, XrcOpening, XrcQueue, XrcTarget};

@@ -1,8 +1,10 @@
 //! One process's share of a device: its objects, and the traffic among them and the links.
 
+mod memory;
 mod objects;
 mod traffic;
 mod work;
+mod xrc;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -14,6 +16,7 @@ use verbatim_wire::Gid;
 
 use self::objects::Pd;
 pub use self::work::Posting;
+pub use self::xrc::XrcPosition;
 use crate::cq::{Cq, Slots};
 use crate::keys::Keys;
 use crate::qp::Qp;

@@ -7,6 +7,7 @@ use crate::cq::Cq;
 use crate::limits::{at_most, room_for_one};
 use crate::qp::Qp;
 use crate::receive_queue::{ReceiveQueue, Srq};
+use crate::transitions::Halves;
 use crate::{
     AddressVector, AttributeMask, CqId, Event, Path, PdId, QpAttributes, QpChange, QpId, QpSpec,
     QpState, Refusal, Region, SrqAttributes, SrqId, transitions,
@@ -17,7 +18,11 @@ pub(super) struct Pd {
     users: usize,
 }
 
-fn unused(object: &'static str, count: usize, users: &'static str) -> Result<(), Refusal> {
+pub(super) fn unused(
+    object: &'static str,
+    count: usize,
+    users: &'static str,
+) -> Result<(), Refusal> {
     if count == 0 { Ok(()) } else { Err(Refusal::InUse { object, count, users }) }
 }
 
@@ -37,22 +42,24 @@ impl Adapter {
         Ok(())
     }
 
-    fn pd_users(&mut self, pd: PdId) -> &mut usize {
+    pub(super) fn pd_users(&mut self, pd: PdId) -> &mut usize {
         &mut self.pds[pd.0 as usize].users
     }
 
     /// Returns the region's key, which serves as both lkey and rkey.
     pub fn register(&mut self, region: Region) -> Result<u32, Refusal> {
-        region.check()?;
-        at_most("length", region.span.length as u64, self.shared.limits.max_mr_size)?;
+        self.check_region(&region)?;
         room_for_one("memory regions", self.shared.keys.count(), self.shared.limits.max_mr)?;
         *self.pd_users(region.pd) += 1;
-        Ok(self.shared.keys.insert(region, &mut self.random))
+        Ok(self.shared.keys.insert(region.marked(), &mut self.random))
     }
 
     pub fn deregister(&mut self, key: u32) {
         if let Some(entry) = self.shared.keys.remove(key) {
             *self.pd_users(entry.region.pd) -= 1;
+            if entry.bound > 0 {
+                self.shared.keys.unbind_from_region(key);
+            }
             if entry.granted {
                 self.shared.events.push_back(Event::Revoke);
             }
@@ -167,7 +174,7 @@ impl Adapter {
     /// Creates a queue pair with a `number` that no other here has.
     pub fn create_qp(&mut self, number: u32, mut spec: QpSpec) -> Result<QpId, Refusal> {
         let (limits, capacity) = (&self.shared.limits, &mut spec.capacity);
-        if spec.srq.is_some() {
+        if spec.srq.is_some() || spec.service == Service::Xrc {
             (capacity.max_recv_wr, capacity.max_recv_sge) = (0, 0);
         } else {
             capacity.max_recv_sge = capacity.max_recv_sge.max(1);
@@ -205,7 +212,12 @@ impl Adapter {
     ) -> Result<(), Refusal> {
         let qp = &mut self.qps[id.0 as usize];
         let (service, before) = (qp.context.spec.service, qp.query());
-        let mut after = transitions::apply(service, &before, change, &self.shared.limits)?;
+        let mut after = transitions::apply(
+            (service, Halves::of(service)),
+            &before,
+            change,
+            &self.shared.limits,
+        )?;
         if before.draining && !matches!(after.state, QpState::Reset | QpState::Error) {
             return Err(Refusal::StillDraining);
         }

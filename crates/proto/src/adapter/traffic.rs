@@ -113,7 +113,8 @@ impl Adapter {
         let qp = &mut self.qps[id.0 as usize];
         let (attributes, entry) = (&qp.context.attributes, self.shared.keys.get_mut(key)?);
         let region = entry.region;
-        if !attributes.state.receives() || region.pd != qp.context.spec.pd {
+        let plain = entry.window.is_none() && region.is_present();
+        if !plain || !attributes.state.receives() || region.pd != qp.context.spec.pd {
             return None;
         }
         let mut access = attributes.access & region.access;

@@ -4,7 +4,7 @@ use std::iter::Empty;
 
 use super::{Adapter, Shared};
 use crate::qp::{Data, Qp};
-use crate::{Completion, CqId, QpId, Refusal, SendRequest, Sge, SrqId};
+use crate::{Completion, CqId, QpId, Refusal, SendRequest, Sge, SrqId, Time};
 
 /// A queue pair's queues, open for requests.
 pub struct Posting<'a> {
@@ -27,6 +27,22 @@ impl Posting<'_> {
         pieces: impl Iterator<Item = &'a [u8]> + Clone,
     ) -> Result<(), Refusal> {
         self.qp.requester.post(request, Data::Inline(pieces), &self.qp.context, self.shared)
+    }
+
+    /// Names the shared receive queue that an XRC queue pair's next requests are for.
+    #[inline]
+    pub fn aim_at(&mut self, srq_number: u32) {
+        self.qp.requester.aim_at(srq_number);
+    }
+
+    /// Lets `post` add sends, and takes them all back if it fails.
+    #[inline]
+    pub fn all_or_none(
+        &mut self,
+        post: impl FnOnce(&mut Self) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        let before = self.qp.requester.posted();
+        post(self).inspect_err(|_| self.qp.requester.take_back(before))
     }
 
     #[inline]
@@ -73,6 +89,17 @@ impl Adapter {
             each(count, &completion);
         }
         Ok(most)
+    }
+
+    /// Has a queue read `clock` for each completion from now on.
+    pub fn stamp_completions(&mut self, cq: CqId, clock: fn() -> Time) {
+        self.cq(cq).stamp_with(clock);
+    }
+
+    /// When the completion that was just polled came, if its queue keeps that.
+    #[inline]
+    pub fn last_stamp(&self, cq: CqId) -> Option<Time> {
+        self.shared.cqs[cq.0 as usize].last_stamp()
     }
 
     /// Asks for one [`Event::Notify`](crate::Event::Notify) at the next completion, or at the next

@@ -12,7 +12,7 @@ pub(crate) use self::responder::Responder;
 use crate::adapter::Shared;
 use crate::{
     AsyncEvent, AttributeMask, Cause, CompletionKind, Event, Failure, Hop, Incoming, Link, Memory,
-    Path, QpAttributes, QpEvent, QpSpec, QpState, Refusal, Status, Time,
+    Path, PdId, QpAttributes, QpEvent, QpSpec, QpState, Refusal, Status, Time,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -58,7 +58,13 @@ impl Context {
 
     #[inline]
     fn is_reliable(&self) -> bool {
-        self.spec.service == Service::Rc
+        self.spec.service.is_reliable()
+    }
+
+    /// What a key is checked against.
+    #[inline]
+    fn holder(&self) -> (PdId, QpId) {
+        (self.spec.pd, self.id)
     }
 
     #[inline]
@@ -209,6 +215,9 @@ impl Qp {
             QpState::Reset => {
                 self.context.attributes = QpAttributes::default();
                 self.context.explanation = None;
+                if self.requester.has_bound_windows() {
+                    shared.keys.unbind_from_qp(self.context.id);
+                }
                 self.requester.reset(shared.next_epoch());
                 self.responder.reset();
             }
@@ -226,7 +235,7 @@ impl Qp {
         self.context.revoke(shared);
         self.requester.flush(&self.context, shared);
         self.responder.flush(&self.context, shared);
-        if self.context.spec.srq.is_some() {
+        if self.context.spec.srq.is_some() && self.context.spec.service != Service::Xrc {
             self.context.raise(QpEvent::LastReceive, shared);
         }
     }

@@ -13,6 +13,8 @@ pub(super) struct Request {
     pub first_psn: u64,
     /// The sequence number after its last.
     pub end_psn: u64,
+    /// On XRC, the number of the shared receive queue that it is for.
+    pub srq: u32,
     pub flags: SendFlags,
     /// `None` if the data is inline.
     pub sge_count: Option<u8>,
@@ -49,6 +51,7 @@ impl SendQueue {
             length: 0,
             first_psn: 0,
             end_psn: 0,
+            srq: 0,
             flags: SendFlags::empty(),
             sge_count: None,
         };

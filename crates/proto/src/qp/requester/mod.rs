@@ -1,5 +1,6 @@
 //! The requester: takes posted requests to the peer, and completes them in order.
 
+mod extended;
 mod reply;
 mod timer;
 mod transmit;
@@ -36,6 +37,9 @@ pub(crate) struct Requester {
     flight: Flight,
     watch: Watch,
     window: Window,
+    /// See [`Request::srq`].
+    srq: u32,
+    has_bound_windows: bool,
 }
 
 /// Where the sequence numbers stand: `acknowledged <= next <= sent <= assigned`.
@@ -65,6 +69,8 @@ impl Requester {
             flight: Flight::default(),
             watch: Watch::default(),
             window: Window::default(),
+            srq: 0,
+            has_bound_windows: false,
         })
     }
 
@@ -78,6 +84,7 @@ impl Requester {
     pub fn reset(&mut self, epoch: u32) {
         self.queue.clear();
         self.epoch = epoch;
+        self.has_bound_windows = false;
         self.flight = Flight::default();
         self.watch = Watch::default();
         self.window = Window::default();
@@ -129,18 +136,10 @@ impl Requester {
             return Err(Refusal::SendQueueFull { depth: spec.capacity.max_send_wr });
         }
         let action = request.action;
-        let offered = match spec.service {
-            Service::Rc => true,
-            Service::Uc => !action.fetches(),
-            Service::Ud => matches!(action, Action::Send { .. }),
-        };
-        if !offered {
+        if !action.suits(spec.service) {
             return Err(Refusal::WrongOpcode { kind: action.kind(), service: spec.service });
         }
         let (length, sge_count) = self.store(data, &action, spec)?;
-        if matches!(action, Action::CompareSwap { .. } | Action::FetchAdd { .. }) && length != 8 {
-            return Err(Refusal::AtomicLength { length });
-        }
         let packets = if spec.service == Service::Ud {
             let to = request.to.ok_or(Refusal::Missing { field: "wr.ud.ah" })?;
             // A Q_Key with its top bit set stands for the queue pair's own.
@@ -148,6 +147,8 @@ impl Requester {
             *self.queue.addressees.at_mut(index) =
                 Addressee { path: *to.path, pd: to.pd, qp_number: to.qp_number, qkey };
             1
+        } else if action.fetches() && !matches!(action, Action::Read { .. }) {
+            extended::packets(&action, length)?
         } else {
             context.mtu().packets(length as usize)
         };
@@ -160,7 +161,7 @@ impl Requester {
         }
         let (id, end_psn) = (request.id, first_psn + packets);
         *self.queue.requests.at_mut(index) =
-            Request { id, action, length, first_psn, end_psn, flags, sge_count };
+            Request { id, action, length, first_psn, end_psn, srq: self.srq, flags, sge_count };
         if self.queue.is_idle() {
             self.watch.note_progress();
         }

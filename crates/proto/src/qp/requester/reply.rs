@@ -95,7 +95,9 @@ impl Requester {
         let (offset, length) = (mtu.bytes(psn - request.first_psn), packet.payload.length());
         let left = request.length as usize - offset;
         let expected = match request.action {
-            Action::Read { .. } => Some(Operation::ReadResponse),
+            Action::Read { .. } | Action::AtomicWrite { .. } | Action::Flush { .. } => {
+                Some(Operation::ReadResponse)
+            }
             action => action.fetches().then_some(Operation::AtomicAcknowledge),
         };
         if expected != Some(operation) || length != left && !(length < left && mtu.fills(length)) {

@@ -91,7 +91,8 @@ impl Requester {
     fn is_held(&self, request: &Request, context: &Context) -> bool {
         let fenced = request.flags.contains(SendFlags::FENCE) && !self.flight.fetches.is_empty();
         let drained = context.attributes.state == QpState::SendDrained;
-        fenced || drained && request.first_psn >= self.flight.sent
+        let overtakes = context.spec.service == Service::Xrc && self.changes_srq();
+        fenced || overtakes || drained && request.first_psn >= self.flight.sent
     }
 
     /// The `range` (offset, length) of the data of the request being sent.
@@ -179,6 +180,11 @@ impl Requester {
         }
         let offset = mtu.bytes(psn - request.first_psn);
         if request.action.fetches() {
+            if request.action.is_local() {
+                let done = self.work_locally(context, shared);
+                let done = done.map_err(|cause| Unsendable(Status::WindowBind, cause))?;
+                return Ok(if done { Step::Sent { bytes: 0, hop: offer.hop } } else { Step::Wait });
+            }
             return self.send_fetch(link, offer, (offset, flags), context, shared);
         }
 
@@ -236,13 +242,20 @@ impl Requester {
         header.flags |= flags | Header::ACK_REQUEST;
         header.address = header.address.wrapping_add(offset as u64);
         header.length = asked as u32;
-        let operands = match request.action {
-            Action::CompareSwap { compare, swap, .. } => Some([swap, compare]),
-            Action::FetchAdd { add, .. } => Some([add, 0]),
-            _ => None,
+        let (operands, count) = match request.action {
+            Action::CompareSwap { compare, swap, .. } => ([swap, compare].map(u64::to_be_bytes), 2),
+            Action::FetchAdd { add, .. } => ([add, 0].map(u64::to_be_bytes), 2),
+            Action::AtomicWrite { bytes, .. } => {
+                header.length = 8;
+                ([bytes; 2], 1)
+            }
+            Action::Flush { length, .. } => {
+                header.length = length;
+                Default::default()
+            }
+            _ => Default::default(),
         };
-        let operands = operands.map(|words| words.map(u64::to_be_bytes));
-        let bytes = operands.as_ref().map_or(&[][..], |words| words.as_flattened());
+        let bytes = operands[..count].as_flattened();
         let (source, length) = (Source::Bytes(bytes), bytes.len());
         if link.send(&Outgoing { path: &context.path, header, source, length }).is_err() {
             return Ok(Step::Blocked(offer.hop));
@@ -268,6 +281,9 @@ impl Requester {
         };
         // The responder must still be able to tell the next packet from an old one.
         if request.length == 0 || request.end_psn - self.flight.heard_up_to >= psn::HALF / 2 {
+            return Ok(Direct::Declined);
+        }
+        if shared.keys.any_marked(self.queue.sges(self.queue.sending)) {
             return Ok(Direct::Declined);
         }
         let mut spans = Spans::new();
@@ -331,6 +347,10 @@ fn header(request: &Request, position: Position, psn: u64, context: &Context) ->
         Action::Read { remote } => (Operation::ReadRequest, remote, 0),
         Action::CompareSwap { remote, .. } => (Operation::CompareSwap, remote, 0),
         Action::FetchAdd { remote, .. } => (Operation::FetchAdd, remote, 0),
+        Action::SendInvalidate { key } => (Operation::SendWithInvalidate, Remote::default(), key),
+        Action::AtomicWrite { remote, .. } => (Operation::AtomicWrite, remote, 0),
+        Action::Flush { remote, flush, .. } => (Operation::Flush, remote, flush.pack()),
+        Action::Bind(_) | Action::Invalidate { .. } => unreachable!("these send nothing"),
     };
     let solicited = position.last && request.flags.contains(SendFlags::SOLICITED);
     Header {
@@ -339,6 +359,7 @@ fn header(request: &Request, position: Position, psn: u64, context: &Context) ->
         key: remote.key,
         length: request.length as u32,
         immediate,
+        acknowledgement: request.srq,
         ..context.header(operation, position, psn)
     }
 }

@@ -4,13 +4,13 @@ use verbatim_wire::{Header, Operation, Syndrome};
 
 use super::message::{Message, check_mtu};
 use super::transmit::{Reply, ReplyData};
-use super::{Answer, Responder, Violation};
+use super::{Answer, Responder, Violation, extended};
 use crate::adapter::Shared;
 use crate::qp::Context;
 use crate::{Access, Atomic, Cause, Incoming, Memory, Payload, Remote, Span};
 
 /// The memory that a read or atomic names, if the peer may have it.
-fn open(
+pub(super) fn open(
     header: &Header,
     (access, length): (Access, u32),
     context: &Context,
@@ -27,7 +27,25 @@ fn open(
         return Err(Cause::MessageTooLong { length: length.into(), limit }.invalid());
     }
     let at = Remote { address: header.address, key: header.key };
-    shared.keys.remote(context.spec.pd, at, length, access).map_err(Cause::forbidden)
+    shared.keys.remote(context.holder(), at, length, access).map_err(Cause::forbidden)
+}
+
+/// The aligned word that an atomic request names, ready to be changed.
+pub(super) fn open_word(
+    header: &Header,
+    access: Access,
+    context: &Context,
+    shared: &Shared,
+) -> Result<u64, Violation> {
+    let misaligned = Cause::Misaligned { address: header.address }.invalid();
+    if !header.address.is_multiple_of(8) {
+        return Err(misaligned);
+    }
+    let word = open(header, (access, 8), context, shared)?;
+    if !word.address.is_multiple_of(8) {
+        return Err(misaligned);
+    }
+    Ok(shared.keys.reach(header.key, word, true).map_err(Cause::forbidden)?.address)
 }
 
 fn read_of(header: &Header, repeated: bool) -> ReplyData {
@@ -53,22 +71,24 @@ impl Responder {
             return Err(Cause::TooManyReads.answered(Answer::Drop));
         }
         let length = packet.payload.length();
-        if length != if operation == Operation::ReadRequest { 0 } else { 16 } {
+        let expected = match operation {
+            Operation::ReadRequest | Operation::Flush => 0,
+            Operation::AtomicWrite => 8,
+            _ => 16,
+        };
+        if length != expected {
             return Err(Cause::WrongLength { length, mtu: context.attributes.path_mtu }.invalid());
         }
         let (data, packets) = if operation == Operation::ReadRequest {
             check_mtu(header.length as usize, packet.route, context)?;
             open(header, (Access::REMOTE_READ, header.length), context, shared)?;
             (read_of(header, false), context.mtu().packets(header.length as usize))
+        } else if operation == Operation::AtomicWrite {
+            (extended::write_atomically(packet, memory, context, shared)?, 1)
+        } else if operation == Operation::Flush {
+            (extended::flush(header, context, shared)?, 1)
         } else {
-            let misaligned = Cause::Misaligned { address: header.address }.invalid();
-            if !header.address.is_multiple_of(8) {
-                return Err(misaligned);
-            }
-            let word = open(header, (Access::REMOTE_ATOMIC, 8), context, shared)?.address;
-            if !word.is_multiple_of(8) {
-                return Err(misaligned);
-            }
+            let word = open_word(header, Access::REMOTE_ATOMIC, context, shared)?;
             let mut operands = [[0; 8]; 2];
             packet.payload.read(operands.as_flattened_mut());
             let atomic = match (operation, operands.map(u64::from_be_bytes)) {
@@ -115,6 +135,7 @@ impl Responder {
                 }
                 read_of(header, true)
             }
+            Operation::AtomicWrite | Operation::Flush => extended::DONE,
             Operation::CompareSwap | Operation::FetchAdd => {
                 let Ok(index) = sequence.atomics.binary_search_by_key(&psn, |done| done.0) else {
                     return;

@@ -146,6 +146,7 @@ impl Responder {
             qp_number: context.number,
             source_qp: if has_grh { header.source_qp } else { context.attributes.dest_qp },
             has_grh,
+            invalidated: operation == Operation::SendWithInvalidate,
         };
         shared.complete(context.spec.receive_cq, (completion, None), header.has(Header::SOLICITED));
     }
@@ -205,14 +206,16 @@ impl Responder {
             return Err(Cause::WrongLength { length, mtu: context.attributes.path_mtu }.invalid());
         }
         // All that is left is checked, so that a bad range changes no byte.
-        let rest = (shared.keys.remote(context.spec.pd, at, left, Access::REMOTE_WRITE))
+        let rest = (shared.keys.remote(context.holder(), at, left, Access::REMOTE_WRITE))
             .map_err(Cause::forbidden)?;
+        let piece =
+            shared.keys.reach(at.key, Span { length, ..rest }, true).map_err(Cause::forbidden)?;
         let claimed = match operation {
             Operation::WriteWithImmediate => Some(self.claim(context, shared)?),
             _ => None,
         };
         if length > 0 {
-            memory.place(Span { length, ..rest }, packet.payload, 0);
+            memory.place(piece, packet.payload, 0);
         }
         self.sequence.message = if position.last {
             Message::None

@@ -1,5 +1,6 @@
 //! The responder: carries out a peer's requests in sequence, each exactly once.
 
+mod extended;
 mod fetch;
 mod message;
 mod transmit;
@@ -125,7 +126,7 @@ impl Responder {
         shared: &mut Shared,
     ) -> Result<(), Refusal> {
         let state = context.attributes.state;
-        if context.spec.srq.is_some() {
+        if context.spec.srq.is_some() || context.spec.service == Service::Xrc {
             return Err(Refusal::UsesSrq);
         }
         if state == QpState::Reset {
@@ -162,6 +163,9 @@ impl Responder {
             return self.take_datagram(operation, packet, memory, context, shared);
         }
         if !sequence.established {
+            if context.spec.service == Service::Xrc && context.spec.srq.is_none() {
+                return Err(Cause::NotXrcTarget { number: context.number }.answered(Answer::Drop));
+            }
             sequence.established = true;
             if context.attributes.state == QpState::ReadyToReceive {
                 context.raise(QpEvent::Established, shared);
@@ -183,7 +187,7 @@ impl Responder {
                 self.take_write(operation, position, packet, memory, context, shared)?;
             }
             Operation::SendWithInvalidate => {
-                return Err(Cause::UnknownOpcode { opcode: header.opcode.0 }.invalid());
+                self.take_invalidating_send(position, packet, memory, context, shared)?;
             }
             _ => return self.take_fetch(operation, packet, memory, context, shared),
         }

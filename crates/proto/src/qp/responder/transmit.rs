@@ -91,8 +91,9 @@ impl Responder {
                 ReplyData::Read { next, left, first, repeated } => {
                     let length = offer.segment.min(*left);
                     // The region may have gone since the request was checked.
-                    let pd = context.spec.pd;
-                    let span = match shared.keys.remote(pd, *next, length, Access::REMOTE_READ) {
+                    let keys = &shared.keys;
+                    let opened = keys.remote(context.holder(), *next, length, Access::REMOTE_READ);
+                    let span = match opened.and_then(|span| keys.reach(next.key, span, false)) {
                         Ok(span) => [span],
                         Err(_) if *repeated || context.attributes.state == QpState::Error => {
                             self.sequence.replies.pop_front();
