@@ -8,7 +8,7 @@ use std::sync::Once;
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
-use verbatim_device::{QpCapacity, Refusal};
+use verbatim_device::{QpCapacity, Refusal, record};
 
 use crate::process::{REPORTER, state};
 
@@ -99,7 +99,10 @@ fn say(call: &'static str, refusal: &Refusal) {
         | Refusal::Missing { field } => field,
         _ => "",
     };
-    REPORTER.say((call, discriminant(refusal), field), format_args!("{call}: {refusal}"));
+    let (topic, message) =
+        ((call, discriminant(refusal), field), format_args!("{call}: {refusal}"));
+    REPORTER.say(topic, message);
+    record::refusal(call, topic, message);
 }
 
 fn hold(call: &'static str, field: &'static str, refusal: Refusal) {

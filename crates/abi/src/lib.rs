@@ -13,6 +13,7 @@ mod channel;
 mod context;
 mod cq;
 mod device;
+mod exit;
 mod explain;
 mod memory;
 mod names;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use rustix::thread::{Timespec, nanosleep};
-use verbatim_device::Refusal;
+use verbatim_device::{Refusal, record};
 use verbatim_sys::ibv_context;
 
 use crate::boundary::{Errno, call, required};
@@ -48,6 +48,8 @@ struct Entry {
     /// The address of the owning context, or 0 for a context.
     owner: usize,
     is_active: bool,
+    /// What to call it if it is never destroyed, unless that is not this program's doing.
+    leak: Option<&'static str>,
     free: unsafe fn(usize),
 }
 
@@ -152,6 +154,12 @@ impl<C: Public> Handle<C> {
 }
 
 impl Registry {
+    pub fn leave_to_parent(&mut self) {
+        if record::is_kept() {
+            self.0.values_mut().for_each(|entry| entry.leak = None);
+        }
+    }
+
     fn remove<C: Public>(&mut self, address: usize) -> Option<Entry> {
         self.0.get(&address).filter(|entry| entry.kind == TypeId::of::<C>())?;
         self.0.remove(&address)
@@ -176,7 +184,8 @@ pub fn create<C: Public>(
     let object = Object { public, inner: ManuallyDrop::new(inner), unacknowledged: 0.into() };
     let object = Box::into_raw(Box::write(place, object));
     let (kind, owner) = (TypeId::of::<C>(), owner.addr());
-    let entry = Entry { kind, owner, is_active: C::IS_ACTIVE, free: free::<C> };
+    let entry =
+        Entry { kind, owner, is_active: C::IS_ACTIVE, leak: Some(C::NAME), free: free::<C> };
     state().objects.0.insert(object.expose_provenance(), entry);
     Ok(object.cast())
 }
@@ -185,11 +194,18 @@ pub fn create<C: Public>(
 pub fn free_all(owner: *mut ibv_context) {
     let is_owned = |_: &usize, entry: &mut Entry| entry.owner == owner.addr();
     let mut owned: Vec<_> = state().objects.0.extract_if(is_owned).collect();
+    record::leaked(owned.iter().filter_map(|(_, entry)| entry.leak));
     owned.sort_by_key(|(_, entry)| !entry.is_active);
     for (address, entry) in owned {
         // SAFETY: the entry was just taken.
         unsafe { (entry.free)(address) };
     }
+}
+
+/// Records the objects that exist as leaked.
+pub fn record_leaks() {
+    let kinds: Vec<_> = state().objects.0.values().filter_map(|entry| entry.leak).collect();
+    record::leaked(kinds);
 }
 
 /// Waiting is rare, so it polls, and an acknowledgement costs one atomic operation.

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use verbatim_device::{Device, Refusal, Reporter, Settings};
+use verbatim_device::{Device, Refusal, Reporter, Settings, record};
 
 use crate::explain::Withheld;
 use crate::object::Registry;
@@ -23,8 +23,10 @@ static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| {
     Mutex::default()
 });
 
-static SETTINGS: LazyLock<Result<Settings, String>> =
-    LazyLock::new(|| Settings::from_env().map_err(|error| error.to_string()));
+static SETTINGS: LazyLock<Result<Settings, String>> = LazyLock::new(|| {
+    crate::exit::watch();
+    Settings::from_env().inspect(record::begin).map_err(|error| error.to_string())
+});
 
 /// It outlives the device, because calls are refused with none open.
 pub static REPORTER: LazyLock<Reporter> =
@@ -84,5 +86,6 @@ extern "C" fn after_fork() {
 extern "C" fn in_child() {
     if let Ok(Some(mut state)) = FORKING.try_with(RefCell::take) {
         state.withheld.leave_to_parent();
+        state.objects.leave_to_parent();
     }
 }

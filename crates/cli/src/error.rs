@@ -24,6 +24,10 @@ pub enum Error {
     Unreachable(#[from] Unreachable),
     #[error("cannot write to standard output: {0}")]
     Output(io::Error),
+    #[error("cannot {action} the report {}: {cause}", file.display())]
+    Report { action: &'static str, file: PathBuf, cause: io::Error },
+    #[error("the report has {0}")]
+    Findings(String),
     #[error(transparent)]
     Bench(#[from] crate::bench::Failure),
 }
@@ -32,8 +36,8 @@ impl Error {
     /// 126 and 127 mean what they do in a shell, and 125 what it does for `env` and `timeout`.
     pub fn exit_status(&self) -> i32 {
         match self {
-            Self::Bench(_) => 1,
-            Self::Setting(_) => 2,
+            Self::Bench(_) | Self::Findings(_) => 1,
+            Self::Setting(_) | Self::Report { .. } => 2,
             Self::NotFound(_) | Self::NoInterpreter { .. } => 127,
             Self::Exec { cause, .. } if cause.kind() == io::ErrorKind::NotFound => 127,
             Self::Exec { .. } | Self::Unreachable(_) => 126,

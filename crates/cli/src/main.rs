@@ -9,6 +9,7 @@ mod error;
 mod libraries;
 mod options;
 mod program;
+mod report;
 mod run;
 
 use std::ffi::{OsString, c_int};
@@ -36,6 +37,8 @@ enum Command {
         #[command(flatten)]
         options: Options,
     },
+    /// Show a file that --report wrote, and fail a job on what it holds
+    Report(report::Arguments),
     /// Measure latency and bandwidth between two processes on this host
     Bench(bench::Arguments),
 }
@@ -45,6 +48,7 @@ impl Command {
         match self {
             Self::Run { options, command } => match run::exec(&options, &command)? {},
             Self::Env { options } => environment::print_exports(&options),
+            Self::Report(arguments) => report::judge(arguments),
             Self::Bench(arguments) => bench::run(&arguments),
         }
     }

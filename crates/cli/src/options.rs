@@ -5,7 +5,10 @@ use std::env;
 use std::ffi::OsString;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use verbatim_settings::{Definition, InvalidSetting, OPTIONS, SWITCH_ON, Settings};
+use verbatim_settings::{Definition, OPTIONS, REPORT, SWITCH_ON, Settings};
+
+use crate::error::Error;
+use crate::report;
 
 /// Environment variables, by name.
 pub type Variables = BTreeMap<&'static str, OsString>;
@@ -15,12 +18,20 @@ pub type Variables = BTreeMap<&'static str, OsString>;
 pub struct Options(Variables);
 
 impl Options {
-    /// The options given here laid over the inherited ones, all checked.
-    pub fn variables(&self) -> Result<Variables, InvalidSetting> {
+    /// The options given here laid over the inherited ones, all checked. A report that is
+    /// named here starts afresh.
+    pub fn variables(&self) -> Result<Variables, Error> {
         let inherited = |it: &Definition| Some((it.variable, env::var_os(it.variable)?));
         let mut variables: Variables = OPTIONS.iter().filter_map(inherited).collect();
         variables.extend(self.0.clone());
-        Settings::from_variables(|name| variables.get(name).cloned())?;
+        let settings = Settings::from_variables(|name| variables.get(name).cloned())?;
+        if let Some(file) = settings.report {
+            // As a full path, it survives a change of folder.
+            variables.insert(REPORT, file.clone().into());
+            if self.0.contains_key(REPORT) {
+                report::begin(file, Vec::new())?;
+            }
+        }
         Ok(variables)
     }
 }

@@ -8,11 +8,13 @@ use crate::engine::Engine;
 use crate::local;
 use crate::lock::Guard;
 use crate::node::Node;
+use crate::record::{self, Record};
 
 static NODES: Mutex<Vec<Arc<Node>>> = Mutex::new(Vec::new());
 
-/// Every lock, from before a fork until after it. The engines' are released first.
+/// Every lock, from before a fork until after it. The last taken is released first.
 struct Held {
+    record: MutexGuard<'static, Option<Record>>,
     engines: Vec<Guard<'static, Engine>>,
     nodes: MutexGuard<'static, Vec<Arc<Node>>>,
 }
@@ -25,12 +27,16 @@ fn nodes() -> MutexGuard<'static, Vec<Arc<Node>>> {
     NODES.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn enrol(node: &Arc<Node>) {
+pub fn install_handlers() {
     static HANDLERS: Once = Once::new();
     // SAFETY: the handlers are functions of this library, which is never unloaded.
     HANDLERS.call_once(|| unsafe {
         libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child));
     });
+}
+
+pub fn enrol(node: &Arc<Node>) {
+    install_handlers();
     nodes().push(node.clone());
 }
 
@@ -42,7 +48,8 @@ extern "C" fn before() {
     let nodes = nodes();
     // SAFETY: the list keeps each node alive, and stays locked until the guards have gone.
     let engines = nodes.iter().map(|node| unsafe { &*Arc::as_ptr(node) }.engine.visit()).collect();
-    let _ = HELD.try_with(|held| held.replace(Some(Held { engines, nodes })));
+    let _ =
+        HELD.try_with(|held| held.replace(Some(Held { record: record::lock(), engines, nodes })));
 }
 
 extern "C" fn in_parent() {
@@ -52,6 +59,7 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     local::forget_thread();
     if let Ok(Some(mut held)) = HELD.try_with(RefCell::take) {
+        held.record.iter_mut().for_each(Record::part_from_parent);
         for (node, engine) in held.nodes.iter().zip(&mut held.engines) {
             node.part_from_parent(engine);
         }

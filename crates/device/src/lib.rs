@@ -4,6 +4,7 @@
 //! alive those it was made from.
 
 mod cm;
+mod control;
 mod engine;
 mod event_queue;
 mod fabric;
@@ -16,6 +17,7 @@ mod paging;
 mod port;
 mod progress;
 mod reactor;
+pub mod record;
 mod report;
 mod system;
 mod udp;

@@ -19,6 +19,7 @@ pub enum Token {
     Outbound(u32),
     XrcDomain(u32),
     Udp(u32),
+    Control(u32),
 }
 
 impl Token {
@@ -30,6 +31,7 @@ impl Token {
             Self::Outbound(key) => (3, key),
             Self::XrcDomain(key) => (16, key),
             Self::Udp(key) => (9, key),
+            Self::Control(key) => (20, key),
         };
         kind << 32 | u64::from(key)
     }
@@ -41,6 +43,7 @@ impl Token {
             (3, key) => Self::Outbound(key),
             (9, key) => Self::Udp(key),
             (16, key) => Self::XrcDomain(key),
+            (20, key) => Self::Control(key),
             _ => Self::Timer,
         }
     }
@@ -85,6 +88,12 @@ impl Reactor {
             EventData::new_u64(token.pack()),
             EventFlags::IN | EventFlags::ET,
         )
+    }
+
+    /// Reports `fd` each time that something new arrives, or it has room again.
+    pub fn watch_both_ways(&self, fd: impl AsFd, token: Token) -> rustix::io::Result<()> {
+        let flags = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
+        epoll::add(&self.epoll, fd, EventData::new_u64(token.pack()), flags)
     }
 
     /// Closing is not enough while a child that has yet to `exec` holds a copy.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use rustc_hash::FxBuildHasher;
 
@@ -19,6 +19,7 @@ struct Topic {
     /// When the allowance will be whole again.
     rested_at: AtomicU64,
     withheld: AtomicU64,
+    said_once: AtomicBool,
 }
 
 /// It takes no lock, so it works from any thread and after a fork.
@@ -40,11 +41,22 @@ impl Reporter {
         }
     }
 
+    /// Prints a message only the first time that its `topic` comes up.
+    pub fn say_once(&self, topic: impl Hash, message: fmt::Arguments<'_>) {
+        if !self.topic(&topic).said_once.swap(true, Relaxed) {
+            self.say(topic, message);
+        }
+    }
+
+    fn topic(&self, topic: impl Hash) -> &Topic {
+        &self.topics[FxBuildHasher.hash_one(topic) as usize % TOPICS]
+    }
+
     fn line(&self, topic: impl Hash, message: fmt::Arguments<'_>, now: u64) -> Option<String> {
         if self.quiet {
             return None;
         }
-        let topic = &self.topics[FxBuildHasher.hash_one(topic) as usize % TOPICS];
+        let topic = self.topic(topic);
         let spend = |rested_at: u64| {
             (rested_at <= now + (BURST - 1) * INTERVAL).then(|| rested_at.max(now) + INTERVAL)
         };

@@ -4,7 +4,10 @@
 //! and the environment all follow from that table.
 #![forbid(unsafe_code)]
 
+pub mod spelling;
+
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 /// Everything a user can choose.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,11 +20,13 @@ pub struct Settings {
     pub wire: bool,
     /// The only network interface whose addresses the device has.
     pub interface: Option<String>,
+    /// The file in which processes record what went wrong.
+    pub report: Option<PathBuf>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { name: "vb0".into(), quiet: false, wire: false, interface: None }
+        Self { name: "vb0".into(), quiet: false, wire: false, interface: None, report: None }
     }
 }
 
@@ -42,6 +47,9 @@ pub struct Definition {
 
 /// What the variable of a switch holds when the switch is given.
 pub const SWITCH_ON: &str = "1";
+
+/// The variable of `--report`.
+pub const REPORT: &str = "VERBATIM_REPORT";
 
 /// Every option, in the order of the help.
 pub const OPTIONS: &[Definition] = &[
@@ -65,6 +73,16 @@ pub const OPTIONS: &[Definition] = &[
         value_name: None,
         help: "Send real packets even to a peer on this host",
         apply: |settings, text| switch(text).map(|on| settings.wire = on),
+    },
+    Definition {
+        flag: "report",
+        variable: REPORT,
+        value_name: Some("FILE"),
+        help: "Record faults, refusals, error completions, violations and leaks as JSON",
+        apply: |settings, text| {
+            let path = std::path::absolute(text).map_err(|error| error.to_string());
+            path.map(|path| settings.report = Some(path))
+        },
     },
     Definition {
         flag: "quiet",

@@ -107,13 +107,14 @@ impl Engine {
         };
         let topic = ("failed", discriminant(&cause));
         match failure.request {
-            Some((id, kind, status)) => self.reporter.say(
-                topic,
-                format_args!(
-                    "{} for wr_id {id:#x} ({kind:?}) on queue pair {number:#x}: {why}",
-                    status.name()
-                ),
-            ),
+            Some((id, kind, status)) => {
+                let status = status.name();
+                let message = format_args!(
+                    "{status} for wr_id {id:#x} ({kind:?}) on queue pair {number:#x}: {why}"
+                );
+                self.reporter.say(topic, message);
+                crate::record::error_completion(status, topic, message);
+            }
             None => self.reporter.say(
                 topic,
                 format_args!(

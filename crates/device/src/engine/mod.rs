@@ -16,6 +16,7 @@ pub use self::attention::{Duty, LEASE, Pulse};
 pub use self::events::{Owner, Sinks};
 pub use self::wire::resolve;
 use crate::cm::Cm;
+use crate::control::Control;
 use crate::fabric::Fabric;
 use crate::local::Numbers;
 use crate::port::Port;
@@ -28,6 +29,7 @@ pub struct Engine {
     pub adapter: Adapter,
     pub fabric: Fabric,
     pub cm: Cm,
+    pub control: Option<Control>,
     pub duty: Duty,
     pub sinks: Sinks,
     pub port: Port,
@@ -50,6 +52,7 @@ impl Engine {
             adapter: Adapter::new(limits, system::random_seed()?),
             fabric: Fabric::default(),
             cm: Cm::default(),
+            control: None,
             duty: Duty::new(pulse),
             sinks: Sinks::default(),
             port: Port::new(settings)?,
@@ -65,6 +68,7 @@ impl Engine {
     pub fn start(&mut self, reactor: Arc<Reactor>) {
         self.fabric.local.start(reactor.clone());
         self.fabric.udp.start(reactor.clone());
+        self.open_control(reactor.clone());
         self.duty.start(reactor);
     }
 
@@ -160,6 +164,7 @@ impl Engine {
                     self.fabric.udp.on_departure(name);
                 }
             }
+            Token::Control(key) => self.on_control(key),
             Token::Udp(key) => self.fabric.udp.on_readable(key),
         }
     }
@@ -170,6 +175,7 @@ impl Engine {
         self.generation += 1;
         self.fabric = Fabric::default();
         self.numbers = Numbers::default();
+        self.control = None;
         self.cm.part_from_parent();
         self.duty.part_from_parent();
         for qp in self.sinks.qps.keys() {

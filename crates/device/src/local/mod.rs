@@ -27,11 +27,12 @@ use verbatim_wire::Header;
 pub use self::direct::{copy_across, forget_thread};
 pub use self::meeting::Meeting;
 use self::multicast::Multicast;
-pub use self::names::{BLOCK_BITS, Name, Prober, Scope};
+pub use self::names::{BLOCK_BITS, Name, Prober, Scope, unix_socket};
 pub use self::numbers::Numbers;
 use self::outbound::Outbound;
 use self::receive::Receivers;
 pub use self::segment::{Mapping, PAYLOAD_MOST, Shareable};
+pub use self::socket::PeerSocket;
 use crate::reactor::{Reactor, Token};
 
 /// A name that this process holds.

@@ -61,7 +61,7 @@ pub struct Prober(OwnedFd);
 
 impl Prober {
     pub fn new() -> Result<Self> {
-        socket(SocketType::DGRAM).map(Self)
+        unix_socket(SocketType::DGRAM).map(Self)
     }
 
     pub fn is_marked(&self, name: Name) -> bool {
@@ -108,7 +108,7 @@ impl Name {
 
     /// Claims the name only for a [`Prober`] to find. Marks and listeners do not conflict.
     pub fn mark(self) -> Result<OwnedFd> {
-        let socket = socket(SocketType::DGRAM)?;
+        let socket = unix_socket(SocketType::DGRAM)?;
         net::bind(&socket, &self.address()?)?;
         Ok(socket)
     }
@@ -120,19 +120,19 @@ impl Name {
 }
 
 pub(super) fn listen(address: &SocketAddrUnix) -> Result<OwnedFd> {
-    let socket = socket(SocketType::SEQPACKET)?;
+    let socket = unix_socket(SocketType::SEQPACKET)?;
     net::bind(&socket, address)?;
     net::listen(&socket, 4096)?;
     Ok(socket)
 }
 
 pub(super) fn connect(address: &SocketAddrUnix) -> Result<OwnedFd> {
-    let socket = socket(SocketType::SEQPACKET)?;
+    let socket = unix_socket(SocketType::SEQPACKET)?;
     net::connect(&socket, address)?;
     Ok(socket)
 }
 
-fn socket(kind: SocketType) -> Result<OwnedFd> {
+pub fn unix_socket(kind: SocketType) -> Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     net::socket_with(AddressFamily::UNIX, kind, flags, None)
 }

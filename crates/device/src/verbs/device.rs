@@ -58,6 +58,11 @@ impl Device {
         self.engine().port.guid
     }
 
+    /// Starts the progress thread now, so that the command line finds this process.
+    pub fn start(&self) -> Result<(), Refusal> {
+        self.node.start(&mut self.engine())
+    }
+
     pub fn open(&self) -> Result<Context, Refusal> {
         Context::new(self)
     }
