@@ -44,3 +44,10 @@ pub fn set_nonblocking(fd: RawFd) {
 pub fn open_descriptors() -> usize {
     std::fs::read_dir("/proc/self/fd").unwrap().count()
 }
+
+/// Gives the loopback interface another address. Only for an [isolated](crate::Run::isolated) test.
+pub fn add_loopback_address(address: &str) {
+    let added =
+        std::process::Command::new("ip").args(["address", "add", address, "dev", "lo"]).status();
+    assert!(added.unwrap().success());
+}

@@ -1,0 +1,24 @@
+//! What a program sees through libibverbs on one host.
+//!
+//! Tests marked `under_verbatim` also pass on Linux's rxe. The others need something that only
+//! verbatim offers, or follow the man pages and hardware and say what rxe does instead.
+
+mod blocking;
+mod channels;
+mod completion_queues;
+mod datagrams;
+mod errors;
+mod explanations;
+mod fork;
+mod lifetimes;
+mod posting;
+mod processes;
+mod protection;
+mod queries;
+mod random_traffic;
+mod regions;
+mod retries;
+mod shared_receives;
+mod states;
+mod threads;
+mod transfers;
