@@ -127,7 +127,7 @@ pub fn blocking(
 
 #[cold]
 #[inline(never)]
-fn refuse(name: &'static str, refusal: Refusal, creates: bool) -> c_int {
+pub fn refuse(name: &'static str, refusal: Refusal, creates: bool) -> c_int {
     let errno = match refusal.kind() {
         ErrorKind::Invalid => libc::EINVAL,
         ErrorKind::NoRoom => libc::ENOMEM,

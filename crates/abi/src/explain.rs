@@ -76,6 +76,7 @@ pub fn succeeded(call: &'static str) {
 /// `creates` says that the call makes an object.
 pub fn refused(call: &'static str, refusal: Refusal, creates: bool) {
     match refusal {
+        Refusal::Quiet { .. } => {}
         // Tables are scanned by asking until there is no answer.
         Refusal::OutOfRange { field: "index", .. } => {}
         Refusal::EmptyGid { .. } if call == "ibv_query_gid_ex" => {}

@@ -10,6 +10,7 @@
 mod address;
 mod boundary;
 mod channel;
+mod cm;
 mod context;
 mod cq;
 mod device;

@@ -29,6 +29,9 @@ pub trait Public: Sized + 'static {
     fn check_unused(_: &Self::Inner) -> Result<(), Refusal> {
         Ok(())
     }
+
+    /// What the destroy call `call` must do while the device's object still exists.
+    fn before_drop(_: Handle<Self>, _call: &'static str) {}
 }
 
 #[repr(C)]
@@ -127,6 +130,13 @@ impl<C: Public> Handle<C> {
         self.unacknowledged().map(|count| count.fetch_sub(events as i32, Release));
     }
 
+    /// Waits until every event that the program has taken is acknowledged.
+    pub fn await_acknowledgements(self, name: &'static str) {
+        self.unacknowledged()
+            .into_iter()
+            .for_each(|count| await_acknowledgements::<C>(name, count));
+    }
+
     /// The whole of a destroy call that returns an errno value.
     pub fn destroy(self, name: &'static str) -> i32 {
         call::<Errno>(name, || self.try_destroy(name))
@@ -142,6 +152,7 @@ impl<C: Public> Handle<C> {
             state().objects.0.insert(address, entry);
             return Err(refusal);
         }
+        C::before_drop(self, name);
         // SAFETY: taking the entry made this call the only owner. Once `inner` has gone no more
         // events are delivered, and after the wait none refers to the memory.
         unsafe {

@@ -5,6 +5,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use verbatim_device::{Device, Refusal, Reporter, Settings, record};
 
+use crate::cm::Channels;
 use crate::explain::Withheld;
 use crate::object::Registry;
 
@@ -13,6 +14,7 @@ use crate::object::Registry;
 pub struct State {
     pub objects: Registry,
     pub withheld: Withheld,
+    pub cm_channels: Channels,
     /// The device, and how many contexts are open on it.
     device: Option<(Device, usize)>,
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use verbatim_device::{AttributeMask, Gid, QpOptions, QueuePair, Refusal};
+use verbatim_device::{AttributeMask, Gid, QpChange, QpOptions, QueuePair, Refusal};
 use verbatim_sys::*;
 
 use crate::boundary::{Errno, Null, Out, call, only_flags, required, store};
@@ -99,11 +99,14 @@ pub unsafe extern "C" fn create_extended(
 }
 
 pub fn modify(qp: Handle<ibv_qp>, attr: &ibv_qp_attr, mask: u32) -> Result<(), Refusal> {
+    apply(qp, &attributes::change_from_c(attr, mask)?)
+}
+
+pub fn apply(qp: Handle<ibv_qp>, change: &QpChange) -> Result<(), Refusal> {
     explain::qp_used();
-    let change = attributes::change_from_c(attr, mask)?;
-    qp.get()?.modify(&change)?;
+    qp.get()?.modify(change)?;
     if change.mask.contains(AttributeMask::STATE) {
-        qp.update(|qp| qp.state = attr.qp_state)?;
+        qp.update(|qp| qp.state = change.attributes.state as u32)?;
     }
     Ok(())
 }

@@ -158,6 +158,9 @@ pub enum Refusal {
     )]
     AtomicLength { length: u64 },
 
+    /// A failure that is routine, or that an inner call has explained already.
+    #[error("{}", std::io::Error::from_raw_os_error(*errno))]
+    Quiet { errno: i32 },
     #[error(transparent)]
     Connection(#[from] crate::cm::Error),
     #[error("opcode {kind:?} takes no data, but sg_list covers {length} bytes; set num_sge to 0")]
@@ -195,7 +198,7 @@ impl Refusal {
             Self::EmptyGid { .. } => ErrorKind::NoData,
             Self::NoRoute { .. } => ErrorKind::Unreachable,
             Self::PortHeld { .. } => ErrorKind::AddressInUse,
-            Self::System { errno, .. } => ErrorKind::Os(*errno),
+            Self::System { errno, .. } | Self::Quiet { errno } => ErrorKind::Os(*errno),
             Self::Connection(error) => error.kind(),
             _ => ErrorKind::Invalid,
         }

@@ -156,14 +156,9 @@ impl CmId {
             if local.is_ipv4() != destination.is_ipv4() {
                 return Err(Error::MixedFamilies { local, remote: destination }.into());
             }
-            let event = match self.find_route(engine, local, destination) {
-                Ok(()) => CmEventKind::AddressResolved,
-                Err(refusal) => {
-                    let line = format_args!("RDMA_CM_EVENT_ADDR_ERROR: {refusal}");
-                    engine.reporter.say("resolve", line);
-                    CmEventKind::AddressError(refusal)
-                }
-            };
+            let found = self.find_route(engine, local, destination);
+            let event =
+                found.map_or_else(CmEventKind::AddressError, |()| CmEventKind::AddressResolved);
             engine.cm.raise(self.id, event);
             Ok(())
         })

@@ -5,8 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use super::State;
 use crate::ErrorKind;
 
-// Linux's numbers, for the errors that only this interface gives.
-const EADDRINUSE: i32 = 98;
+/// Linux's number, for an error that only this interface gives.
 const EADDRNOTAVAIL: i32 = 99;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,7 +41,7 @@ pub enum Error {
 impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::AddressInUse(_) => ErrorKind::Os(EADDRINUSE),
+            Self::AddressInUse(_) => ErrorKind::AddressInUse,
             Self::NotOurAddress(_) | Self::NotJoined(_) | Self::NoPortLeft => {
                 ErrorKind::Os(EADDRNOTAVAIL)
             }

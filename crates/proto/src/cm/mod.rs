@@ -33,7 +33,8 @@ use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
 use rustc_hash::FxHashMap;
 use verbatim_wire::Gid;
-use verbatim_wire::mad::{Message, reason};
+use verbatim_wire::mad::Message;
+pub use verbatim_wire::mad::reason;
 
 use crate::Time;
 use connection::Connection;
