@@ -13,6 +13,8 @@ pub enum Error {
     #[error(transparent)]
     Setting(#[from] InvalidSetting),
     #[error(transparent)]
+    Capture(#[from] verbatim_capture::CaptureError),
+    #[error(transparent)]
     NoFolder(#[from] NoFolder),
     #[error("{}: command not found", .0.display())]
     NotFound(PathBuf),
@@ -41,7 +43,7 @@ impl Error {
             Self::NotFound(_) | Self::NoInterpreter { .. } => 127,
             Self::Exec { cause, .. } if cause.kind() == io::ErrorKind::NotFound => 127,
             Self::Exec { .. } | Self::Unreachable(_) => 126,
-            Self::NoFolder(_) | Self::Output(_) => 125,
+            Self::Capture(_) | Self::NoFolder(_) | Self::Output(_) => 125,
         }
     }
 }

@@ -5,7 +5,8 @@ use std::env;
 use std::ffi::OsString;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use verbatim_settings::{Definition, OPTIONS, REPORT, SWITCH_ON, Settings};
+use verbatim_capture::CaptureFile;
+use verbatim_settings::{CAPTURE, Definition, OPTIONS, REPORT, SWITCH_ON, Settings};
 
 use crate::error::Error;
 use crate::report;
@@ -25,6 +26,10 @@ impl Options {
         let mut variables: Variables = OPTIONS.iter().filter_map(inherited).collect();
         variables.extend(self.0.clone());
         let settings = Settings::from_variables(|name| variables.get(name).cloned())?;
+        if let Some(file) = settings.capture {
+            CaptureFile::open(&file)?;
+            variables.insert(CAPTURE, file.into());
+        }
         if let Some(file) = settings.report {
             // As a full path, it survives a change of folder.
             variables.insert(REPORT, file.clone().into());

@@ -1,6 +1,7 @@
 //! The seam between the protocol and the links. Every packet passes it, in each direction.
 
 mod delivery;
+mod tap;
 
 use verbatim_proto::{
     Access, Adapter, Direct, Full, Hop, Link, Medium, Offer, Outgoing, Path, Remote, Source,
@@ -8,6 +9,7 @@ use verbatim_proto::{
 use verbatim_wire::{Header, MULTICAST_QP, Opcode};
 
 pub use self::delivery::{Delivery, Hold, Intake, Origin, TurnedAway};
+pub use self::tap::Tap;
 use crate::cm::Cm;
 use crate::local::{BLOCK_BITS, LocalLink, Name, PAYLOAD_MOST};
 use crate::udp::UdpLink;
@@ -41,13 +43,19 @@ impl Fabric {
     /// Sends to a chosen process of this host.
     #[inline]
     pub fn send_to(&mut self, name: Name, packet: &Outgoing<'_>) -> Result<(), Full> {
-        self.local.send(name, packet)
+        match &mut self.intake.tap {
+            None => self.local.send(name, packet),
+            Some(tap) => tap.send_local(packet, || self.local.send(name, packet)),
+        }
     }
 
     /// Members on this host get it through shared memory, and others from the network.
     #[inline(never)]
     fn send_to_group(&mut self, packet: &Outgoing<'_>) -> Result<(), Full> {
-        self.local.send_multicast(packet)?;
+        match &mut self.intake.tap {
+            None => self.local.send_multicast(packet)?,
+            Some(tap) => tap.send_local(packet, || self.local.send_multicast(packet))?,
+        }
         if !packet.path.route.source.ip().is_loopback() {
             // Offering it again would repeat it here, so with no room it is lost.
             let _ = self.udp.sender.send(packet);
@@ -105,8 +113,10 @@ impl Link for Fabric {
         local: Source<'_>,
     ) -> Direct {
         match path.medium {
-            Medium::Local => self.local.copy_directly(qps, (access, remote), local),
-            Medium::Wire => Direct::Declined,
+            Medium::Local if self.intake.tap.is_none() => {
+                self.local.copy_directly(qps, (access, remote), local)
+            }
+            _ => Direct::Declined,
         }
     }
 }

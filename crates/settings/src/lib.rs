@@ -22,11 +22,20 @@ pub struct Settings {
     pub interface: Option<String>,
     /// The file in which processes record what went wrong.
     pub report: Option<PathBuf>,
+    /// The pcapng file that packets are added to.
+    pub capture: Option<PathBuf>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { name: "vb0".into(), quiet: false, wire: false, interface: None, report: None }
+        Self {
+            name: "vb0".into(),
+            quiet: false,
+            wire: false,
+            interface: None,
+            report: None,
+            capture: None,
+        }
     }
 }
 
@@ -50,6 +59,9 @@ pub const SWITCH_ON: &str = "1";
 
 /// The variable of `--report`.
 pub const REPORT: &str = "VERBATIM_REPORT";
+
+/// The variable of `--capture`.
+pub const CAPTURE: &str = "VERBATIM_CAPTURE";
 
 /// Every option, in the order of the help.
 pub const OPTIONS: &[Definition] = &[
@@ -75,14 +87,18 @@ pub const OPTIONS: &[Definition] = &[
         apply: |settings, text| switch(text).map(|on| settings.wire = on),
     },
     Definition {
+        flag: "capture",
+        variable: CAPTURE,
+        value_name: Some("FILE"),
+        help: "Add every packet to this pcapng file, for Wireshark",
+        apply: |settings, text| file_name(text).map(|path| settings.capture = Some(path)),
+    },
+    Definition {
         flag: "report",
         variable: REPORT,
         value_name: Some("FILE"),
         help: "Record faults, refusals, error completions, violations and leaks as JSON",
-        apply: |settings, text| {
-            let path = std::path::absolute(text).map_err(|error| error.to_string());
-            path.map(|path| settings.report = Some(path))
-        },
+        apply: |settings, text| file_name(text).map(|path| settings.report = Some(path)),
     },
     Definition {
         flag: "quiet",
@@ -143,6 +159,13 @@ fn device_name(text: &str) -> Result<String, String> {
         Err(format!("a device name has at most {LENGTH_MAX} characters"))
     } else {
         Ok(text.into())
+    }
+}
+
+fn file_name(text: &str) -> Result<PathBuf, String> {
+    match text {
+        "" | "-" => Err("this takes the name of a file".into()),
+        _ => std::path::absolute(text).map_err(|error| error.to_string()),
     }
 }
 

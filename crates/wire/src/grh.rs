@@ -17,11 +17,11 @@ const DATAGRAM_OVERHEAD: usize = 8 + 12 + 8 + 4;
 pub fn grh(route: &Route, length: usize, with_immediate: bool) -> [u8; GRH_LENGTH] {
     let udp_length =
         DATAGRAM_OVERHEAD + 4 * usize::from(with_immediate) + length.next_multiple_of(4);
-    ip_header(route, udp_length as u16)
+    ip_header(route, udp_length as u16, 0)
 }
 
 /// The IP header of a RoCEv2 packet, at the end of a GRH's area.
-pub fn ip_header(route: &Route, udp_length: u16) -> [u8; GRH_LENGTH] {
+pub fn ip_header(route: &Route, udp_length: u16, identification: u16) -> [u8; GRH_LENGTH] {
     let mut area = [0; GRH_LENGTH];
     if let (IpAddr::V4(source), IpAddr::V4(destination)) =
         (route.source.ip(), route.destination.ip())
@@ -29,6 +29,7 @@ pub fn ip_header(route: &Route, udp_length: u16) -> [u8; GRH_LENGTH] {
         let header = &mut area[IPV4_OFFSET..];
         header[..2].copy_from_slice(&[0x45, route.traffic_class]);
         header[2..4].copy_from_slice(&udp_length.wrapping_add(20).to_be_bytes());
+        header[4..6].copy_from_slice(&identification.to_be_bytes());
         // Don't fragment.
         header[6] = 0x40;
         header[8..10].copy_from_slice(&[route.hop_limit, UDP]);

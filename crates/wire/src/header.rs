@@ -26,6 +26,21 @@ pub struct Route {
     pub mtu: u16,
 }
 
+impl Route {
+    /// What tells a packet's flow from others: the flow label, or else the queue pairs.
+    #[inline]
+    pub fn entropy(&self, header: &Header) -> u32 {
+        if self.flow_label != 0 { self.flow_label } else { header.source_qp ^ header.dest_qp }
+    }
+
+    /// `None` leaves it to the system. Programs written for one InfiniBand subnet pass 0 or 1, and
+    /// Linux routes them all the same.
+    #[inline]
+    pub fn chosen_hop_limit(&self) -> Option<u8> {
+        Some(self.hop_limit).filter(|limit| *limit > u8::from(!self.destination.is_multicast()))
+    }
+}
+
 /// The base transport header and its extensions, in host byte order.
 ///
 /// The opcode says which fields mean something. The operands of an atomic request (swap or add,

@@ -7,11 +7,9 @@
 use crc32fast::Hasher;
 
 use crate::grh::IPV4_OFFSET;
-use crate::{BTH_LENGTH, ROCE_PORT, Route, ip_header};
+use crate::{BTH_LENGTH, Route, UDP_LENGTH, ip_header, udp_header};
 
 pub const ICRC_LENGTH: usize = 4;
-
-const UDP_LENGTH: usize = 8;
 
 /// The byte of the BTH that holds the congestion bits.
 const VARIANT_BYTE: usize = 4;
@@ -79,10 +77,9 @@ impl Icrc {
         let masked = Route { flow_label: !0, traffic_class: !0, hop_limit: !0, ..*route };
         // Eight bytes of ones stand in for InfiniBand's local route header.
         let mut bytes = [0xff; 8 + 40 + UDP_LENGTH];
-        bytes[8..48].copy_from_slice(&ip_header(&masked, udp_length));
-        for (field, value) in bytes[48..].chunks_mut(2).zip([source_port, ROCE_PORT, udp_length]) {
-            field.copy_from_slice(&value.to_be_bytes());
-        }
+        bytes[8..48].copy_from_slice(&ip_header(&masked, udp_length, 0));
+        // All but the checksum.
+        bytes[48..54].copy_from_slice(&udp_header(source_port, udp_length)[..6]);
         let covered = if is_ipv4 { &mut bytes[IPV4_OFFSET..] } else { &mut bytes[..] };
         if is_ipv4 {
             covered[..8].fill(0xff);

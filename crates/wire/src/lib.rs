@@ -15,5 +15,5 @@ pub use grh::{GRH_LENGTH, grh, ip_header, parse_grh};
 pub use header::{Header, MASK_24, MTU_MAX, MULTICAST_QP, Route};
 pub use icrc::{ICRC_LENGTH, Icrc};
 pub use opcode::{Opcode, Operation, Position, Service};
-pub use packet::{BTH_LENGTH, PacketError, ROCE_PORT};
+pub use packet::{BTH_LENGTH, PacketError, ROCE_PORT, UDP_LENGTH, source_port, udp_header};
 pub use syndrome::{Nak, Syndrome};

@@ -7,7 +7,19 @@ use crate::{Header, MASK_24, Opcode, Operation, Service};
 /// The UDP port of RoCEv2.
 pub const ROCE_PORT: u16 = 4791;
 
+pub const UDP_LENGTH: usize = 8;
 pub const BTH_LENGTH: usize = 12;
+
+/// A UDP header as RoCE devices send it, with no checksum. `length` includes it.
+pub fn udp_header(source_port: u16, length: u16) -> [u8; UDP_LENGTH] {
+    let port = |port: u16, shift: u32| u64::from(port) << shift;
+    (port(source_port, 48) | port(ROCE_PORT, 32) | u64::from(length) << 16).to_be_bytes()
+}
+
+/// The UDP port that Linux derives from a flow label. Its top two bits are set.
+pub fn source_port(flow_label: u32) -> u16 {
+    (flow_label ^ (flow_label & 0xf_c000) >> 14) as u16 | 0xc000
+}
 
 /// Bits of the BTH.
 const SOLICITED: u8 = 0x80;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
+use verbatim_capture::CaptureFile;
 use verbatim_proto::{Adapter, Limits, QpId, Refusal, Time};
 use verbatim_settings::Settings;
 
@@ -17,7 +18,7 @@ pub use self::events::{Owner, Sinks};
 pub use self::wire::resolve;
 use crate::cm::Cm;
 use crate::control::Control;
-use crate::fabric::Fabric;
+use crate::fabric::{Fabric, Tap};
 use crate::local::Numbers;
 use crate::port::Port;
 use crate::reactor::{Reactor, Token};
@@ -37,6 +38,7 @@ pub struct Engine {
     pub xrc: Xrc,
     pub random: ChaCha8Rng,
     pub reporter: Arc<Reporter>,
+    capture: Option<Arc<CaptureFile>>,
     /// How many forks lie between this process and the one that made the engine.
     pub generation: u32,
 }
@@ -48,7 +50,12 @@ impl Engine {
         reporter: Arc<Reporter>,
         pulse: Arc<Pulse>,
     ) -> Result<Self, Refusal> {
+        let capture = settings.capture.as_deref().and_then(|path| {
+            let complain = |error: &_| reporter.say("capture", format_args!("{error}"));
+            CaptureFile::open(path).inspect_err(complain).ok().map(Arc::new)
+        });
         Ok(Self {
+            capture,
             adapter: Adapter::new(limits, system::random_seed()?),
             fabric: Fabric::default(),
             cm: Cm::default(),
@@ -66,6 +73,8 @@ impl Engine {
 
     /// Called once the progress thread exists.
     pub fn start(&mut self, reactor: Arc<Reactor>) {
+        let tap = || self.capture.as_ref().map(|file| Tap::new(file, &self.reporter));
+        (self.fabric.intake.tap, self.fabric.udp.sender.tap) = (tap(), tap());
         self.fabric.local.start(reactor.clone());
         self.fabric.udp.start(reactor.clone());
         self.open_control(reactor.clone());

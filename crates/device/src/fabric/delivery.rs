@@ -7,6 +7,7 @@ use verbatim_proto::{Adapter, Cause, Incoming, Payload, Time};
 use verbatim_wire::mad::GSI_QP;
 use verbatim_wire::{Gid, Header, Opcode};
 
+use super::Tap;
 use crate::cm::Cm;
 use crate::memory::{ProgramMemory, RawPayload};
 use crate::system;
@@ -58,6 +59,7 @@ pub struct Intake {
     pub garbled_from: Option<Gid>,
     /// An address to expose, since an XRC target of another process's is connected through it.
     pub to_expose: Option<Gid>,
+    pub tap: Option<Box<Tap>>,
 }
 
 /// A link's record of making its next packet wait for a receive.

@@ -68,10 +68,15 @@ impl Inbound {
                     let packet =
                         Incoming { route: &self.route, header: &header, payload: &payload };
                     let origin = Origin::Local { same_user: self.socket.same_user };
+                    if let Some(tap) = &mut delivery.intake.tap
+                        && !self.hold.is_holding()
+                    {
+                        tap.received_local(&packet);
+                    }
                     let Some(taken) = delivery.offer(&packet, origin, &mut self.hold) else {
                         break;
                     };
-                    if taken && header.has(Header::WANTS_GRANT) {
+                    if taken && header.has(Header::WANTS_GRANT) && delivery.intake.tap.is_none() {
                         self.grant(&header, delivery.adapter);
                     }
                     spent += length;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use verbatim_capture::Envelope;
 use verbatim_proto::{Incoming, Time};
 use verbatim_wire::{Header, ICRC_LENGTH, Icrc};
 
@@ -101,22 +102,38 @@ impl UdpLink {
                 if packet.len() == segment { *usual.get_or_insert_with(outer) } else { outer() };
             let identification = icrc.check(guess, packet);
             guess = identification.unwrap_or(guess).wrapping_add(1);
-            match identification.map(|_| Header::parse(&packet[..packet.len() - ICRC_LENGTH])) {
+            let parsed =
+                identification.map(|_| Header::parse(&packet[..packet.len() - ICRC_LENGTH]));
+            let owner = match &parsed {
+                Some(Ok((header, payload))) => local.owner_elsewhere(header, payload),
+                _ => None,
+            };
+            if let (Some(owner), Some(Ok((header, payload)))) = (owner, &parsed)
+                && local.forward(owner, &route, header, payload)
+            {
+                // The kernel steers by queue pair, which for XRC is the best it can do.
+                self.misdelivered |= !header.opcode.is_xrc_request();
+                offset += segment;
+                continue;
+            }
+            if let Some(tap) = &mut delivery.intake.tap
+                && !self.inbox.hold.is_holding()
+            {
+                let identification = identification.unwrap_or_default();
+                tap.received_from_wire(
+                    Envelope { route: &route, source_port, identification },
+                    packet,
+                );
+            }
+            match parsed {
                 None => delivery.drop_garbled(route.source),
                 Some(Err(_)) => delivery.count("malformed"),
+                Some(Ok(_)) if owner.is_some() => delivery.count("no_such_qp"),
                 Some(Ok((header, payload))) => {
                     // SAFETY: the buffer outlives the delivery.
                     let raw = unsafe { RawPayload::new(payload.as_ptr(), payload.len()) };
                     let packet = Incoming { route: &route, header: &header, payload: &raw };
-                    if let Some(owner) = local.owner_elsewhere(&header, payload) {
-                        if local.forward(owner, &route, &header, payload) {
-                            // The kernel steers by queue pair, which for XRC is the best it can do.
-                            self.misdelivered |= !header.opcode.is_xrc_request();
-                        } else {
-                            delivery.count("no_such_qp");
-                        }
-                    } else if delivery.offer(&packet, Origin::Wire, &mut self.inbox.hold).is_none()
-                    {
+                    if delivery.offer(&packet, Origin::Wire, &mut self.inbox.hold).is_none() {
                         self.inbox.unread = Some((key, arrival, offset));
                         return false;
                     }

@@ -7,10 +7,11 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use verbatim_proto::{Full, Outgoing, Path, Source};
-use verbatim_wire::{Gid, Header, ICRC_LENGTH, Icrc, Route};
+use verbatim_wire::{Gid, Header, ICRC_LENGTH, Icrc, Route, source_port};
 
 use super::linger::Lingering;
 use super::socket::UdpSocket;
+use crate::fabric::Tap;
 use crate::local::BLOCK_BITS;
 use crate::memory;
 
@@ -23,9 +24,6 @@ const LANES: u32 = 8;
 
 /// Opened first, and used when descriptors have run out.
 const SPARE_LANE: u8 = LANES as u8;
-
-/// RoCEv2's source ports have the top two bits set.
-const PORT_BASE: u16 = 0xc000;
 
 /// After this many acknowledgements that a request followed at once, they wait to travel with it.
 const EXCHANGES_TO_WAIT: u8 = 8;
@@ -45,14 +43,9 @@ struct Flow {
 impl Flow {
     #[inline]
     fn of(route: &Route, header: &Header) -> Self {
-        let lane = (entropy(route, header).wrapping_mul(0x9e37_79b9) >> 16) % LANES;
+        let lane = (route.entropy(header).wrapping_mul(0x9e37_79b9) >> 16) % LANES;
         Self { route: *route, lane: lane as u8, block: header.dest_qp >> BLOCK_BITS }
     }
-}
-
-#[inline]
-fn entropy(route: &Route, header: &Header) -> u32 {
-    if route.flow_label != 0 { route.flow_label } else { header.source_qp ^ header.dest_qp }
 }
 
 #[derive(Debug, Default)]
@@ -90,6 +83,7 @@ pub struct Sender {
     since_acknowledged: Option<u8>,
     lingering: Option<Lingering>,
     pub unsent: Option<Unsent>,
+    pub tap: Option<Box<Tap>>,
 }
 
 impl Sender {
@@ -149,7 +143,7 @@ impl Sender {
             self.send_batch()?;
             let batch = &mut self.batch;
             batch.bytes.resize(BATCH_BYTES, 0);
-            (batch.flow, batch.entropy, batch.segment) = (flow, entropy(route, header), size);
+            (batch.flow, batch.entropy, batch.segment) = (flow, route.entropy(header), size);
         }
         let batch = &mut self.batch;
         let (front, back) = batch.bytes[batch.length..][..size - ICRC_LENGTH].split_at_mut(headers);
@@ -264,7 +258,14 @@ impl Sender {
             let icrc = if packet.len() == segment { usual } else { outer(packet.len()) };
             icrc.seal(identification, packet);
         }
-        socket.send(&flow.route, &bytes[..length], segment)
+        let send = || socket.send(&flow.route, &bytes[..length], segment);
+        match &mut self.tap {
+            // Multicast that also goes through shared memory is recorded there.
+            Some(tap) if loops || !flow.route.destination.is_multicast() => {
+                tap.send_batch((&flow.route, socket.port), (&bytes[..length], segment), send)
+            }
+            _ => send(),
+        }
     }
 }
 
@@ -276,8 +277,7 @@ fn lane(
     loops_multicast: bool,
 ) -> Result<UdpSocket, Errno> {
     let mut socket = UdpSocket::new(address, interface)?.for_sending(loops_multicast)?;
-    let first = (entropy ^ (entropy & 0xf_c000) >> 14) as u16;
-    for port in (0..256).map(|step| first.wrapping_add(step * 61) | PORT_BASE) {
+    for port in (0..256).map(|step| source_port(entropy.wrapping_add(step * 61))) {
         match socket.bind(port) {
             Err(Errno::ADDRINUSE) => {}
             outcome => return outcome.map(|()| socket),

@@ -190,9 +190,8 @@ impl UdpSocket {
                 &i32::from(route.traffic_class).to_ne_bytes(),
             ));
         }
-        // Programs written for one InfiniBand subnet pass 0 or 1, and Linux routes them all the same.
-        if route.hop_limit > u8::from(!route.destination.is_multicast()) {
-            controls.push(Control::new(level, hops, &i32::from(route.hop_limit).to_ne_bytes()));
+        if let Some(limit) = route.chosen_hop_limit() {
+            controls.push(Control::new(level, hops, &i32::from(limit).to_ne_bytes()));
         }
         let mut piece =
             libc::iovec { iov_base: packets.as_ptr().cast_mut().cast(), iov_len: packets.len() };
