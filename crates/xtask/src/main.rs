@@ -3,6 +3,7 @@
 mod bench;
 mod limits;
 mod packages;
+mod simulator;
 mod test;
 mod workspace;
 
@@ -20,6 +21,8 @@ enum Task {
     },
     /// Measure stock perftest over verbatim, beside UCX and the machine's limits
     Bench(bench::Arguments),
+    /// Run the protocol on many hosts, under virtual time and seeded faults
+    Sim(simulator::Arguments),
     /// Measure one limit of this machine; `bench` runs this
     #[command(hide = true)]
     Limit(limits::Arguments),
@@ -30,6 +33,7 @@ fn main() -> std::process::ExitCode {
         Task::Setup => packages::install(packages::FOR_TESTS),
         Task::Test { parts } => test::run(&parts),
         Task::Bench(arguments) => bench::run(&arguments),
+        Task::Sim(arguments) => simulator::run("sim", &arguments),
         Task::Limit(arguments) => limits::run(&arguments),
     };
     if let Err(error) = &result {
