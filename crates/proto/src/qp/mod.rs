@@ -152,6 +152,8 @@ pub(crate) struct Qp {
     pub touched: bool,
     /// Whether it waits for a turn.
     pub queued: bool,
+    /// Whether replies had the last room on the link. A long read must not keep it from requests.
+    requests_first: bool,
     /// Its entry in the adapter's timers.
     pub deadline: Option<Time>,
     /// The multicast groups that it is attached to.
@@ -174,6 +176,7 @@ impl Qp {
             },
             touched: false,
             queued: false,
+            requests_first: false,
             deadline: None,
             groups: 0,
         })
@@ -280,6 +283,12 @@ impl Qp {
     pub fn transmit(&mut self, link: &mut impl Link, shared: &mut Shared) -> Turn {
         let mut replies = Turn::Done;
         if self.responder.has_output() {
+            if self.requests_first
+                && let Some(blocked) = self.let_requests_pass(link, shared)
+            {
+                return blocked;
+            }
+            let owed = self.responder.next_reply();
             replies = match self.responder.transmit(link, &mut self.context, shared) {
                 Ok(turn) => turn,
                 Err(Broken) => {
@@ -287,6 +296,7 @@ impl Qp {
                     return self.transmit(link, shared);
                 }
             };
+            self.requests_first = replies != Turn::Done && self.responder.next_reply() != owed;
         }
         match self.requester.transmit(link, &mut self.context, shared) {
             Ok(Turn::Done) => replies,
@@ -296,6 +306,21 @@ impl Qp {
                 replies
             }
         }
+    }
+
+    /// Gives requests the next room on the link. Returns their turn while they still wait for it.
+    #[cold]
+    fn let_requests_pass(&mut self, link: &mut impl Link, shared: &mut Shared) -> Option<Turn> {
+        let before = self.requester.position();
+        match self.requester.transmit(link, &mut self.context, shared) {
+            Ok(turn @ Turn::Blocked(_)) if self.requester.position() == before => {
+                return Some(turn);
+            }
+            Ok(_) => {}
+            Err(Broken) => self.enter_error(shared),
+        }
+        self.requests_first = false;
+        None
     }
 
     /// Runs the requester's timer, and says when to run it next.

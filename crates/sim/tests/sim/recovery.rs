@@ -178,3 +178,14 @@ fn a_congestion_notification_shrinks_the_window() {
     let (calm, notified) = (second_flight(false), second_flight(true));
     assert!(0 < notified && notified < calm / 2, "{notified} packets for {calm}");
 }
+
+#[test]
+fn a_side_that_is_being_read_on_a_full_link_still_sends_its_own_requests() {
+    let [mut a, mut b] = connect();
+    (a.link.segment, b.link.segment, b.link.room) = (Some(4096), Some(4096), Some(1));
+    b.answer(&send(&mut a, read_from(&b), BUFFER));
+    b.post(write_to(&a), 8).unwrap();
+    let sent: Vec<_> = (0..4).flat_map(|_| b.output()).map(|it| it.operation()).collect();
+    assert!(sent.contains(&Some(Operation::Write)), "{sent:?}");
+    assert!(sent.ends_with(&[Some(Operation::ReadResponse)]), "{sent:?}");
+}

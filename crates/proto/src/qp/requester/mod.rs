@@ -94,6 +94,11 @@ impl Requester {
         psn::on_wire(self.flight.sent)
     }
 
+    /// Changes with every packet sent.
+    pub fn position(&self) -> u64 {
+        self.flight.next
+    }
+
     /// Whether some posted request has yet to go out whole.
     #[inline]
     pub fn has_output(&self) -> bool {

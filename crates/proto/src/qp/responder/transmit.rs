@@ -26,6 +26,12 @@ impl Responder {
         self.sequence.acknowledgement.is_some() || !self.sequence.replies.is_empty()
     }
 
+    /// The sequence number of the data to be sent next.
+    #[inline]
+    pub fn next_reply(&self) -> Option<u64> {
+        self.sequence.replies.front().map(|reply| reply.psn)
+    }
+
     #[inline]
     pub(in crate::qp) fn transmit(
         &mut self,
