@@ -1,2 +1,3 @@
+mod incast;
 mod recovery;
 mod seeds;

@@ -57,7 +57,7 @@ impl Requester {
     }
 
     #[inline]
-    fn advance(&mut self, to: u64, context: &mut Context, shared: &Shared) {
+    fn advance(&mut self, to: u64, context: &mut Context, shared: &mut Shared) {
         let flight = &mut self.flight;
         let newly = to - flight.acknowledged;
         (flight.acknowledged, flight.heard_up_to) = (to, to);
@@ -67,6 +67,9 @@ impl Requester {
         }
         if self.watch.lossy {
             self.window.on_acknowledged(newly, flight, shared.now);
+            if let Some(rest) = self.window.rest().filter(|_| flight.next == to) {
+                self.watch.pause_for(rest, context, shared);
+            }
         }
         self.watch.note_acknowledged();
         context.explanation = None;

@@ -60,6 +60,13 @@ impl Watch {
         !std::mem::replace(&mut self.recovering, true)
     }
 
+    /// Holds back every request for a while.
+    #[cold]
+    pub fn pause_for(&mut self, wait: Duration, context: &Context, shared: &mut Shared) {
+        (self.pause, self.running) = (Pause::For(wait), true);
+        shared.timers_to_run.push(context.id);
+    }
+
     #[inline]
     pub fn is_paused(&self) -> bool {
         self.pause != Pause::None
@@ -105,9 +112,8 @@ impl Requester {
             self.watch.rnr_retries += 1;
         }
         self.rewind();
-        self.watch.pause = Pause::For(rnr_wait(timer));
-        (self.watch.running, self.watch.retries) = (true, 0);
-        shared.timers_to_run.push(context.id);
+        self.watch.retries = 0;
+        self.watch.pause_for(rnr_wait(timer), context, shared);
         Ok(())
     }
 
@@ -180,7 +186,9 @@ impl Requester {
         }
 
         let expiry = self.watch.quiet_since + timeout;
-        let probe = self.watch.lossy.then(|| now + self.window.patience(self.watch.probes));
+        let noise = ((now.0 as u32 ^ context.number).wrapping_mul(0x9e37_79b9) >> 24) as u8;
+        let patience = || self.window.patience(self.watch.probes, timeout, noise);
+        let probe = self.watch.lossy.then(|| now + patience());
         Ok(Some(probe.map_or(expiry, |probe| probe.min(expiry))))
     }
 }

@@ -303,12 +303,10 @@ impl Requester {
     fn note_sent(&mut self, end: u64, last: bool, offer: Offer, answered: bool, shared: &Shared) {
         self.flight.next = end;
         self.watch.lossy = offer.lossy;
-        if end > self.flight.sent {
-            self.flight.sent = end;
-            if offer.lossy && answered {
-                self.window.start_sample(end, shared.now);
-            }
+        if offer.lossy && answered {
+            self.window.start_sample(end, end <= self.flight.sent, shared.now);
         }
+        self.flight.sent = self.flight.sent.max(end);
         self.queue.sending = self.queue.sending.wrapping_add(last.into());
     }
 

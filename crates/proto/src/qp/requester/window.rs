@@ -7,13 +7,23 @@ use crate::Time;
 
 /// Sizes are in packets.
 const INITIAL: u64 = 32;
-const LEAST: u64 = 2;
+const LEAST: u64 = 1;
 const MOST: u64 = 1024;
+
+/// A gain takes at least this many acknowledged packets, or a crowd of small windows would add
+/// more each round trip than a queue holds.
+const GAIN_COST_LEAST: u64 = 8;
+
+/// A window of one packet shrinks further in this many steps, by resting between packets.
+const FULL_DUTY: u32 = 8;
 
 /// How long to wait for a reply before there is a measurement, and at least.
 const PATIENCE_INITIAL: Duration = Duration::from_millis(4);
 const PATIENCE_LEAST: Duration = Duration::from_micros(150);
 const PATIENCE_MOST: Duration = Duration::from_secs(1);
+
+/// Probes back off only so far, so that bad luck in a crowded queue does not use up the retries.
+const PROBES_PER_TIMEOUT: u32 = 8;
 
 #[derive(Debug)]
 pub(super) struct Window {
@@ -22,10 +32,14 @@ pub(super) struct Window {
     threshold: u64,
     /// Packets acknowledged towards the next gain.
     credit: u64,
+    /// For how many parts in [`FULL_DUTY`] of the time a packet may be on its way.
+    duty: u32,
     /// Losses before this sequence number have already been answered.
     answered_up_to: u64,
     /// Whether only the oldest packet may be sent, to draw a reply.
     probing: bool,
+    /// Probes since the last measurement that may have come too early, and so prevented one.
+    doubts: u32,
     /// The sequence number whose acknowledgement is being timed, and when it left.
     sample: Option<(u64, Time)>,
     /// The smoothed round trip and its variation, as RFC 6298 computes them.
@@ -38,8 +52,10 @@ impl Default for Window {
             size: INITIAL,
             threshold: MOST,
             credit: 0,
+            duty: FULL_DUTY,
             answered_up_to: 0,
             probing: false,
+            doubts: 0,
             sample: None,
             round_trip: None,
         }
@@ -56,11 +72,14 @@ impl Window {
     /// each window of a long message.
     #[inline]
     pub fn wants_ack(&self, start: u64, end: u64) -> bool {
-        (start ^ end) >> (self.size / 2).ilog2() != 0
+        (start ^ end) >> (self.size / 2).max(1).ilog2() != 0
     }
 
-    pub fn start_sample(&mut self, end: u64, now: Time) {
-        self.sample.get_or_insert((end, now));
+    /// A packet that is `repeated` gives a doubtful measurement, which is only better than none.
+    pub fn start_sample(&mut self, end: u64, repeated: bool, now: Time) {
+        if !repeated || self.round_trip.is_none() {
+            self.sample.get_or_insert((end, now));
+        }
     }
 
     /// The reply to a repeated packet may belong to either copy.
@@ -69,9 +88,17 @@ impl Window {
     }
 
     pub fn on_acknowledged(&mut self, packets: u64, flight: &Flight, now: Time) {
-        self.probing = false;
+        if std::mem::take(&mut self.probing) {
+            if packets > 1 {
+                self.doubts += 1;
+            } else if flight.acknowledged < flight.assigned {
+                // Only the probe got through.
+                self.shrink(flight);
+            }
+        }
         if let Some((_, left)) = self.sample.take_if(|(end, _)| *end <= flight.acknowledged) {
             let took = now - left;
+            self.doubts = 0;
             self.round_trip =
                 Some(self.round_trip.map_or((took, took / 2), |(mean, variation)| {
                     ((mean * 7 + took) / 8, (variation * 3 + mean.abs_diff(took)) / 4)
@@ -81,12 +108,15 @@ impl Window {
         if flight.assigned - flight.acknowledged + packets < self.size / 2 {
             return;
         }
-        if self.size < self.threshold {
+        if self.duty < FULL_DUTY {
+            self.duty += 1;
+        } else if self.size < self.threshold {
             self.size = self.threshold.min(self.size + packets);
         } else {
             self.credit += packets;
-            let gain = self.credit / self.size;
-            self.credit %= self.size;
+            let cost = self.size.max(GAIN_COST_LEAST);
+            let gain = self.credit / cost;
+            self.credit %= cost;
             self.size = MOST.min(self.size + gain);
         }
     }
@@ -96,6 +126,9 @@ impl Window {
         self.probing = false;
         if flight.acknowledged >= self.answered_up_to {
             self.answered_up_to = flight.sent;
+            if self.size == LEAST {
+                self.duty = self.duty.div_ceil(2);
+            }
             self.size = LEAST.max(self.size / 2);
             self.threshold = self.size;
         }
@@ -111,10 +144,20 @@ impl Window {
         self.probing = true;
     }
 
-    /// How long to wait for progress after `probes` unanswered probes.
-    pub fn patience(&self, probes: u32) -> Duration {
-        let usual =
-            self.round_trip.map_or(PATIENCE_INITIAL, |(mean, variation)| mean + variation * 4);
-        usual.max(PATIENCE_LEAST).saturating_mul(1 << probes.min(16)).min(PATIENCE_MOST)
+    /// How long to wait, once all that was sent is acknowledged, before sending more.
+    #[inline]
+    pub fn rest(&self) -> Option<Duration> {
+        let (mean, _) = self.round_trip.filter(|_| self.duty < FULL_DUTY)?;
+        Some(mean * (FULL_DUTY - self.duty) / self.duty)
+    }
+
+    /// How long to wait for progress after `probes` unanswered probes. `noise` adds up to a half,
+    /// so that connections which lost their packets together do not all probe together.
+    pub fn patience(&self, probes: u32, timeout: Duration, noise: u8) -> Duration {
+        let measured = |(mean, variation): (Duration, Duration)| mean + mean.max(variation * 4);
+        let usual = self.round_trip.map_or(PATIENCE_INITIAL, measured).max(PATIENCE_LEAST);
+        let doubled = |times: u32| usual.saturating_mul(1 << times.min(16)).min(PATIENCE_MOST);
+        let patience = doubled(probes).min(timeout / PROBES_PER_TIMEOUT).max(doubled(self.doubts));
+        patience + patience * noise.into() / 512
     }
 }
