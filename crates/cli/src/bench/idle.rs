@@ -14,6 +14,8 @@ use super::verbs::Adapter;
 
 const CONNECTIONS: u64 = 1000;
 const DEPTH: u32 = 16;
+/// Outlasts the retransmission timers of the last requests, each of which still fires once.
+const SETTLE: Duration = Duration::from_millis(1500);
 const REST: Duration = Duration::from_secs(1);
 
 /// Prints the figures of whichever side costs more.
@@ -32,6 +34,7 @@ pub fn print_costs(adapter: &Adapter, channel: Channel) -> Result<(), Failure> {
     let _connections = (0..CONNECTIONS).map(open_and_use).collect::<Result<Vec<_>, Failure>>()?;
     let bytes = resident_bytes()?.saturating_sub(before) / CONNECTIONS;
 
+    sleep(SETTLE);
     let before = processor_nanoseconds();
     sleep(REST);
     let nanoseconds = processor_nanoseconds() - before;
