@@ -3,6 +3,7 @@
 //! The table says nothing of where the two sides are, so it serves any [`Setup`].
 
 use std::sync::Mutex;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -22,12 +23,11 @@ const TABLE: &[(&[&str], &str, &[&str])] = &[
         &["-n 40", "-n 600 -e"],
     ),
     // A polling latency test costs a time slice a hop on one core, so these stay short.
-    // `-C` reports cycles, which saves timing the clock for a fifth of a second at every size.
-    (&["ib_send_lat", "ib_write_lat", "ib_read_lat"], "-F -C", &["-n 20", "-n 5 -a"]),
-    (&["ib_send_lat"], "-F -C -n 20", &["-e", "--use-srq", "-c UC", "-c UD"]),
-    (&["ib_write_lat"], "-F -C -n 20", &["-c UC"]),
-    (&["ib_read_lat"], "-F -C -n 20", &["-e"]),
-    (&["ib_atomic_lat"], "-F -C -n 20", &["", "-e", "-A CMP_AND_SWAP"]),
+    (&["ib_send_lat", "ib_write_lat", "ib_read_lat"], "-F", &["-n 20", "-n 5 -a"]),
+    (&["ib_send_lat"], "-F -n 20", &["-e", "--use-srq", "-c UC", "-c UD"]),
+    (&["ib_write_lat"], "-F -n 20", &["-c UC"]),
+    (&["ib_read_lat"], "-F -n 20", &["-e"]),
+    (&["ib_atomic_lat"], "-F -n 20", &["", "-e", "-A CMP_AND_SWAP"]),
     (&["ib_send_bw", "ib_write_bw", "ib_read_bw"], "-F", &["-n 5 -a"]),
     (
         &["ib_send_bw", "ib_write_bw", "ib_read_bw", "ib_atomic_bw"],
@@ -58,6 +58,11 @@ impl Case {
         !["_uc_", "_ud_", "-c UC", "-c UD"].iter().any(|mark| self.line.contains(mark))
     }
 
+    /// Whether it runs every size from 2 B to 8 MiB.
+    pub fn is_sweep(&self) -> bool {
+        self.line.split(' ').any(|word| word == "-a")
+    }
+
     /// Runs both sides and checks their reports.
     pub fn run(&self, setup: &Setup) -> Result<()> {
         let outcome = Pair::symmetric(words(&self.line)).run(setup)?;
@@ -74,7 +79,7 @@ impl Case {
             ensure!(outcome.client.mentions(" iters in "), "the client reported no result");
             return Ok(());
         }
-        let sizes = if words(&self.line).contains(&"-a".into()) { 23 } else { 1 };
+        let sizes = if self.is_sweep() { 23 } else { 1 };
         let reported = perftest_rows(&outcome.client.stdout).len();
         ensure!(reported == sizes, "the client reported {reported} sizes, not {sizes}");
         Ok(())
@@ -87,8 +92,8 @@ pub fn perftest_rows(report: &str) -> Vec<Vec<f64>> {
     report.lines().filter_map(numbers).filter(|row: &Vec<f64>| row.len() >= 4).collect()
 }
 
-/// Overlap pays even on one core: perftest spends most of a short run watching the clock.
-pub const AT_ONCE: usize = 4;
+/// Some overlap hides start-up; more would make polling programs wait for each other's cores.
+pub const AT_ONCE: usize = 2;
 
 /// Runs the cases, `at_once` at a time, and reports the failures together.
 pub fn run_all(cases: &[Case], setup: &Setup, at_once: usize) -> Result<()> {
@@ -104,7 +109,10 @@ pub fn run_all(cases: &[Case], setup: &Setup, at_once: usize) -> Result<()> {
         for _ in 0..at_once {
             scope.spawn(|| {
                 while let Some(case) = next() {
-                    if let Err(error) = case.run(setup) {
+                    let start = Instant::now();
+                    let result = case.run(setup);
+                    eprintln!("{:5.1} s  {}", start.elapsed().as_secs_f64(), case.line);
+                    if let Err(error) = result {
                         failures.lock().unwrap().push(format!("{}: {error:#}", case.line));
                     }
                 }

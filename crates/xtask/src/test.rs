@@ -70,7 +70,10 @@ fn install() -> Result<()> {
     let verbatim = Verbatim::stage(folder.join("bin/verbatim"))?;
     let bench = verbatim.start(&Place::default(), &["bench"])?;
     print!("{}", bench.finish(verbatim_lab::PATIENCE)?.success()?.stdout);
-    stock::run_all(&stock::cases(), &Setup::both(verbatim.place()), stock::AT_ONCE)
+    // With the true clock, perftest takes five seconds or more to sweep the sizes.
+    let mut cases = stock::cases();
+    cases.retain(|case| !case.is_sweep());
+    stock::run_all(&cases, &Setup::both(verbatim.place()), stock::AT_ONCE)
 }
 
 /// Commits the working tree to a new repository, so that uncommitted work is tested too.
