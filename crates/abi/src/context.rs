@@ -13,7 +13,7 @@ use crate::boundary::{
 };
 use crate::object::{self, Handle, Public};
 use crate::process::DeviceShare;
-use crate::{cq, device, port, post, qp};
+use crate::{cq, device, extended, port, post, qp};
 
 /// A locally administered OUI. Libraries give 0, 0xffffff and real vendors special treatment.
 const VENDOR_ID: u32 = 0x02_7662;
@@ -88,7 +88,7 @@ fn extended_context(device: *mut ibv_device, async_fd: c_int) -> verbs_context {
         post_srq_recv: Some(post::shared_receive),
         ..Default::default()
     };
-    verbs_context {
+    let mut table = verbs_context {
         query_port: Some(port::query_sized),
         query_device_ex: Some(query_device_ex),
         create_qp_ex: Some(qp::create_extended),
@@ -96,14 +96,17 @@ fn extended_context(device: *mut ibv_device, async_fd: c_int) -> verbs_context {
         context: ibv_context {
             device,
             ops,
-            cmd_fd: -1,
+            // There are no commands, but programs expect a descriptor that they can duplicate.
+            cmd_fd: async_fd,
             async_fd,
             num_comp_vectors: cq::VECTORS,
             abi_compat: VERBS_ABI_IS_EXTENDED,
             ..Default::default()
         },
         ..Default::default()
-    }
+    };
+    extended::add_calls(&mut table);
+    table
 }
 
 #[unsafe(no_mangle)]
@@ -131,7 +134,8 @@ fn attributes(device: &Device) -> ibv_device_attr {
         device_cap_flags: IBV_DEVICE_CURR_QP_STATE_MOD
             | IBV_DEVICE_SYS_IMAGE_GUID
             | IBV_DEVICE_RC_RNR_NAK_GEN
-            | IBV_DEVICE_SRQ_RESIZE,
+            | IBV_DEVICE_SRQ_RESIZE
+            | extended::DEVICE_FLAGS,
         max_qp: int(limits.max_qp),
         max_qp_wr: int(limits.max_qp_wr),
         max_sge: int(limits.max_sge),
@@ -139,6 +143,7 @@ fn attributes(device: &Device) -> ibv_device_attr {
         max_cq: int(limits.max_cq),
         max_cqe: int(limits.max_cqe),
         max_mr: int(limits.max_mr),
+        max_mw: int(limits.max_mw),
         max_pd: int(limits.max_pd),
         max_qp_rd_atom: limits.max_qp_rd_atom.into(),
         max_qp_init_rd_atom: limits.max_qp_rd_atom.into(),
@@ -181,14 +186,16 @@ unsafe extern "C" fn query_device_ex(
     // SAFETY: the caller passes an open context, an optional input and a place of `size` bytes.
     call::<Errno>("ibv_query_device_ex", || unsafe {
         only_flags("input.comp_mask", input.as_ref().map_or(0, |input| input.comp_mask), 0)?;
-        let orig_attr = attributes(ContextHandle::new(context).device()?);
-        let extended = ibv_device_attr_ex {
+        let context = ContextHandle::new(context);
+        let orig_attr = attributes(context.device()?);
+        let mut all = ibv_device_attr_ex {
             orig_attr,
             device_cap_flags_ex: orig_attr.device_cap_flags.into(),
             phys_port_cnt_ex: orig_attr.phys_port_cnt.into(),
             ..Default::default()
         };
-        store_sized(attr, size, "attr", &extended)
+        extended::add_attributes(context.device()?, &mut all);
+        store_sized(attr, size, "attr", &all)
     })
 }
 

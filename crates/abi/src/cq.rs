@@ -1,6 +1,7 @@
 //! `ibv_cq` and completions.
 
 use std::ffi::{c_int, c_void};
+use std::ops::Deref;
 use std::ptr::NonNull;
 
 use verbatim_device::{Completion, CompletionQueue, Refusal};
@@ -8,17 +9,37 @@ use verbatim_sys::*;
 
 use crate::boundary::{Count, Errno, Null, call, required};
 use crate::context::ContextHandle;
+use crate::extended::Tail;
+use crate::extended::poll::Polling;
 use crate::object::{self, Handle, Public};
 
 /// Vectors choose an interrupt, so all are alike here. Programs spread their queues over them.
 pub const VECTORS: c_int = 64;
 
+#[repr(C)]
+pub struct Cq {
+    _extended: Tail<{ size_of::<ibv_cq_ex>() - size_of::<ibv_cq>() }>,
+    queue: CompletionQueue,
+    pub polling: Option<Polling>,
+}
+
+const _: () = assert!(object::is_contiguous::<ibv_cq>());
+
+impl Deref for Cq {
+    type Target = CompletionQueue;
+
+    #[inline(always)]
+    fn deref(&self) -> &CompletionQueue {
+        &self.queue
+    }
+}
+
 impl Public for ibv_cq {
-    type Inner = CompletionQueue;
+    type Inner = Cq;
     const NAME: &'static str = "cq";
     const ACKNOWLEDGED_BY: &'static str = "ibv_ack_cq_events or ibv_ack_async_event";
 
-    fn check_unused(cq: &CompletionQueue) -> Result<(), Refusal> {
+    fn check_unused(cq: &Cq) -> Result<(), Refusal> {
         cq.check_unused()
     }
 }
@@ -36,21 +57,30 @@ pub extern "C" fn ibv_create_cq(
     channel: Handle<ibv_comp_channel>,
     vector: c_int,
 ) -> *mut ibv_cq {
-    call::<Null<_>>("ibv_create_cq", || {
-        let entries = entries(cqe, context.device()?.limits().max_cqe)?;
-        Refusal::unless_within("comp_vector", vector, 0..=i64::from(VECTORS) - 1)?;
-        object::create(context.pointer(), |tag| {
-            let cq = context.get()?.create_cq(entries, channel.optional(), tag)?;
-            let public = ibv_cq {
-                context: context.pointer(),
-                channel: channel.pointer(),
-                cq_context,
-                handle: cq.handle(),
-                cqe: cq.capacity() as c_int,
-                ..Default::default()
-            };
-            Ok((public, cq))
-        })
+    call::<Null<_>>("ibv_create_cq", || create(context, cqe, cq_context, channel, vector, None))
+}
+
+pub fn create(
+    context: ContextHandle,
+    cqe: c_int,
+    cq_context: *mut c_void,
+    channel: Handle<ibv_comp_channel>,
+    vector: c_int,
+    polling: Option<Polling>,
+) -> Result<*mut ibv_cq, Refusal> {
+    let entries = entries(cqe, context.device()?.limits().max_cqe)?;
+    Refusal::unless_within("comp_vector", vector, 0..=i64::from(VECTORS) - 1)?;
+    object::create(context.pointer(), |tag| {
+        let cq = context.get()?.create_cq(entries, channel.optional(), tag)?;
+        let public = ibv_cq {
+            context: context.pointer(),
+            channel: channel.pointer(),
+            cq_context,
+            handle: cq.handle(),
+            cqe: cq.capacity() as c_int,
+            ..Default::default()
+        };
+        Ok((public, Cq { _extended: Tail::default(), queue: cq, polling }))
     })
 }
 
@@ -81,18 +111,21 @@ pub unsafe extern "C" fn poll(cq: *mut ibv_cq, most: c_int, wc: *mut ibv_wc) -> 
 }
 
 #[inline(always)]
-fn to_c(completion: &Completion) -> ibv_wc {
+pub fn to_c(completion: &Completion) -> ibv_wc {
     let flag = |set: bool, flag: u32| if set { flag } else { 0 };
+    // The key that a message invalidated takes the place of immediate data, in host byte order.
+    let (data, immediate) = (completion.immediate.unwrap_or(0), completion.immediate.is_some());
+    let invalidated = completion.invalidated;
     ibv_wc {
         wr_id: completion.id,
         status: completion.status as u32,
         opcode: completion.kind as u32,
         byte_len: completion.length,
-        imm_data: completion.immediate.unwrap_or(0).to_be(),
+        imm_data: if invalidated { data } else { data.to_be() },
         qp_num: completion.qp_number,
         src_qp: completion.source_qp,
         wc_flags: flag(completion.has_grh, IBV_WC_GRH)
-            | flag(completion.immediate.is_some(), IBV_WC_WITH_IMM),
+            | flag(immediate, if invalidated { IBV_WC_WITH_INV } else { IBV_WC_WITH_IMM }),
         ..Default::default()
     }
 }

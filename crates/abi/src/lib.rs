@@ -16,6 +16,7 @@ mod cq;
 mod device;
 mod exit;
 mod explain;
+mod extended;
 mod memory;
 mod names;
 mod object;

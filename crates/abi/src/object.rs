@@ -42,6 +42,11 @@ struct Object<C: Public> {
     unacknowledged: AtomicI32,
 }
 
+/// Whether an inner object starts right where its public struct ends.
+pub const fn is_contiguous<C: Public>() -> bool {
+    std::mem::offset_of!(Object<C>, inner) == size_of::<C>()
+}
+
 /// Every live object by address, so that closing a context frees what it owns.
 #[derive(Default)]
 pub struct Registry(FxHashMap<usize, Entry>);
@@ -101,6 +106,16 @@ impl<C: Public> Handle<C> {
     #[inline(always)]
     pub fn get(&self) -> Result<&C::Inner, Refusal> {
         required(self.optional(), C::NAME)
+    }
+
+    /// The device's object, for calls that C can reach only through the object itself.
+    ///
+    /// # Safety
+    /// The pointer is not NULL, and the object stays alive for `'a`.
+    #[inline(always)]
+    pub unsafe fn inner_unchecked<'a>(self) -> &'a C::Inner {
+        // SAFETY: the caller says so.
+        unsafe { &(*self.0.cast::<Object<C>>()).inner }
     }
 
     /// Reads fields of the public struct.

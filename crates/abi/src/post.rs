@@ -6,10 +6,12 @@ use std::{ptr, slice};
 
 use verbatim_device::{
     Action, Posting, QueuePair, Refusal, Remote, SGE_MAX, SendFlags, SendRequest, Service, Sge,
+    WindowKind,
 };
 use verbatim_sys::*;
 
 use crate::boundary::{Errno, call, required};
+use crate::extended::window;
 use crate::object::Handle;
 
 const _: () = assert!(
@@ -41,7 +43,7 @@ unsafe fn post_list<W>(
 /// # Safety
 /// `list` has `count` entries, if that is a number that any queue could take.
 #[inline(always)]
-unsafe fn scatter_list<'a>(list: *const ibv_sge, count: c_int) -> Result<&'a [Sge], Refusal> {
+pub unsafe fn scatter_list<'a>(list: *const ibv_sge, count: c_int) -> Result<&'a [Sge], Refusal> {
     if (1..=SGE_MAX as c_int).contains(&count) && !list.is_null() {
         // SAFETY: the caller says so, and the two types are laid out alike.
         return Ok(unsafe { slice::from_raw_parts(list.cast(), count as usize) });
@@ -59,7 +61,7 @@ pub unsafe extern "C" fn send(
     unsafe {
         post_list("ibv_post_send", first, bad, |cursor| {
             let qp = Handle::new(qp);
-            let qp = qp.get()?;
+            let qp = qp.get()?.pair()?;
             qp.post_sends(|posting| {
                 while !cursor.is_null() {
                     send_one(qp, posting, *cursor)?;
@@ -82,7 +84,15 @@ unsafe fn send_one(
     // SAFETY: the caller says so. A datagram names a live address handle, and inline data is readable.
     unsafe {
         let (action, flags) = (action(wr)?, (*wr).send_flags);
+        if action.is_local() {
+            // Its list is never looked at, and programs leave anything there.
+            let flags = SendFlags::from_bits_truncate(flags as u8);
+            return posting.send(&SendRequest { id: (*wr).wr_id, action, flags, to: None }, &[]);
+        }
         let sges = scatter_list((*wr).sg_list, (*wr).num_sge)?;
+        if qp.service() == Service::Xrc {
+            posting.aim_at((*wr).qp_type.xrc.remote_srqn);
+        }
         let ah;
         let to = if qp.service() == Service::Ud && matches!(action, Action::Send { .. }) {
             let ud = (*wr).wr.ud;
@@ -131,6 +141,12 @@ unsafe fn action(wr: *const ibv_send_wr) -> Result<Action, Refusal> {
             IBV_WR_ATOMIC_FETCH_AND_ADD => {
                 Action::FetchAdd { remote: atomic(), add: (*wr).wr.atomic.compare_add }
             }
+            IBV_WR_SEND_WITH_INV => Action::SendInvalidate { key: (*wr).imm_data },
+            IBV_WR_LOCAL_INV => Action::Invalidate { key: (*wr).imm_data },
+            IBV_WR_BIND_MW => {
+                let ibv_send_wr_bind_mw { mw, rkey, bind_info } = &(*wr).bind_mw;
+                window::binding(*mw, WindowKind::Type2, *rkey, bind_info)?
+            }
             opcode => return Err(other_opcode(opcode)),
         })
     }
@@ -139,10 +155,11 @@ unsafe fn action(wr: *const ibv_send_wr) -> Result<Action, Refusal> {
 #[cold]
 fn other_opcode(opcode: u32) -> Refusal {
     let feature = match opcode {
-        IBV_WR_LOCAL_INV | IBV_WR_SEND_WITH_INV => "invalidating keys",
-        IBV_WR_BIND_MW => "memory windows",
         IBV_WR_TSO => "segmentation offload",
-        IBV_WR_ATOMIC_WRITE => "atomic writes",
+        IBV_WR_ATOMIC_WRITE | IBV_WR_FLUSH => {
+            let remedy = "use ibv_wr_atomic_write or ibv_wr_flush";
+            return Refusal::Inapplicable { what: "this opcode", object: "ibv_post_send", remedy };
+        }
         _ => return Refusal::Unknown { field: "opcode", value: opcode.into() },
     };
     Refusal::Unsupported { feature }
@@ -177,6 +194,7 @@ pub unsafe extern "C" fn receive(
         post_list("ibv_post_recv", first, bad, |cursor| {
             Handle::new(qp)
                 .get()?
+                .pair()?
                 .post_receives(|posting| each_receive(cursor, |id, sges| posting.receive(id, sges)))
         })
     }

@@ -15,7 +15,8 @@ pub fn service(qp_type: u32) -> Result<Service, Refusal> {
         IBV_QPT_UC => Ok(Service::Uc),
         IBV_QPT_UD => Ok(Service::Ud),
         IBV_QPT_RAW_PACKET => unsupported("raw packet queue pairs"),
-        IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV => unsupported("XRC"),
+        IBV_QPT_XRC_SEND => Ok(Service::Xrc),
+        IBV_QPT_XRC_RECV => Err(Refusal::Missing { field: "xrcd (through ibv_create_qp_ex)" }),
         IBV_QPT_DRIVER => unsupported("vendors' own kinds of queue pair"),
         _ => Err(Refusal::Unknown { field: "qp_type", value: qp_type.into() }),
     }

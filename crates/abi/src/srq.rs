@@ -1,18 +1,35 @@
 //! `ibv_srq`.
 
 use std::ffi::c_int;
+use std::ops::Deref;
 
-use verbatim_device::{Refusal, SharedReceiveQueue};
+use verbatim_device::{Refusal, SharedReceiveQueue, XrcQueue};
 use verbatim_sys::*;
 
 use crate::boundary::{Errno, Null, Out, call, only_flags, required, store};
 use crate::object::{self, Handle, Public};
 
-impl Public for ibv_srq {
-    type Inner = SharedReceiveQueue;
-    const NAME: &'static str = "srq";
+pub struct Srq {
+    pub xrc: Option<XrcQueue>,
+    queue: SharedReceiveQueue,
+}
 
-    fn check_unused(srq: &SharedReceiveQueue) -> Result<(), Refusal> {
+impl Deref for Srq {
+    type Target = SharedReceiveQueue;
+
+    #[inline(always)]
+    fn deref(&self) -> &SharedReceiveQueue {
+        &self.queue
+    }
+}
+
+impl Public for ibv_srq {
+    type Inner = Srq;
+    const NAME: &'static str = "srq";
+    /// One of XRC takes requests for as long as any process holds a target.
+    const IS_ACTIVE: bool = true;
+
+    fn check_unused(srq: &Srq) -> Result<(), Refusal> {
         srq.check_unused()
     }
 }
@@ -22,16 +39,23 @@ pub extern "C" fn ibv_create_srq(
     pd: Handle<ibv_pd>,
     init: Option<&mut ibv_srq_init_attr>,
 ) -> *mut ibv_srq {
-    call::<Null<_>>("ibv_create_srq", || {
-        let context = pd.context()?;
-        let ibv_srq_init_attr { srq_context, attr } = required(init, "srq_init_attr")?;
-        object::create(context, |tag| {
-            let srq = pd.get()?.create_srq(attr.max_wr, attr.max_sge, tag)?;
-            let granted = srq.query();
-            (attr.max_wr, attr.max_sge) = (granted.max_wr, granted.max_sge);
-            let (srq_context, pd, handle) = (*srq_context, pd.pointer(), srq.handle());
-            Ok((ibv_srq { context, srq_context, pd, handle, ..Default::default() }, srq))
-        })
+    call::<Null<_>>("ibv_create_srq", || create(pd, required(init, "srq_init_attr")?, |_| Ok(None)))
+}
+
+/// `enrol` may put the new queue in an XRC domain.
+pub fn create(
+    pd: Handle<ibv_pd>,
+    ibv_srq_init_attr { srq_context, attr }: &mut ibv_srq_init_attr,
+    enrol: impl FnOnce(&SharedReceiveQueue) -> Result<Option<XrcQueue>, Refusal>,
+) -> Result<*mut ibv_srq, Refusal> {
+    let context = pd.context()?;
+    object::create(context, |tag| {
+        let srq = pd.get()?.create_srq(attr.max_wr, attr.max_sge, tag)?;
+        let granted = srq.query();
+        (attr.max_wr, attr.max_sge) = (granted.max_wr, granted.max_sge);
+        let (srq_context, pd, handle) = (*srq_context, pd.pointer(), srq.handle());
+        let public = ibv_srq { context, srq_context, pd, handle, ..Default::default() };
+        Ok((public, Srq { xrc: enrol(&srq)?, queue: srq }))
     })
 }
 

@@ -59,7 +59,7 @@ symbols! {
         ibv_rate_to_mbps,
         ibv_reg_mr,
         ibv_register_driver => inert,
-        ibv_rereg_mr => minus_one,
+        ibv_rereg_mr,
         ibv_resize_cq,
         ibv_resolve_eth_l2_from_gid => minus_one,
         ibv_wc_status_str,
@@ -69,7 +69,7 @@ symbols! {
         ibv_get_pkey_index,
     }
     "IBVERBS_1.6" {
-        ibv_qp_to_qp_ex => null,
+        ibv_qp_to_qp_ex,
     }
     "IBVERBS_1.7" {
         ibv_reg_mr_iova,

@@ -28,6 +28,7 @@ pub use cm::{
     CmAddresses, CmChannel, CmEvent, CmEventKind, CmId, CmOption, CmStatus, DATAGRAM_QKEY,
 };
 pub use event_queue::wait_for_event;
+pub use lock::{Guard, Lock};
 pub use port::{GidEntry, PKEY, PortAttributes};
 pub use report::Reporter;
 pub use udp::linger;

@@ -21,6 +21,7 @@ mod device;
 mod header_check;
 pub mod loader;
 mod memory;
+mod newer;
 mod opaque;
 mod path;
 mod port;
@@ -29,6 +30,6 @@ mod srq;
 mod work;
 
 pub use self::{
-    cm::*, context::*, cq::*, device::*, memory::*, opaque::*, path::*, port::*, qp::*, srq::*,
-    work::*,
+    cm::*, context::*, cq::*, device::*, memory::*, newer::*, opaque::*, path::*, port::*, qp::*,
+    srq::*, work::*,
 };

@@ -51,7 +51,7 @@ pub fn complete(
     };
     let qp = qp_of(id)?;
     let receiver = qp.optional().filter(|_| join.receives);
-    Ok(Some((param, receiver.map_or(Ok(()), |qp| qp.attach(group.dgid)))))
+    Ok(Some((param, receiver.map_or(Ok(()), |qp| qp.pair()?.attach(group.dgid)))))
 }
 
 #[unsafe(no_mangle)]
@@ -92,7 +92,7 @@ extern "C" fn rdma_leave_multicast(handle: IdHandle, group: Address) -> c_int {
         drop(private);
         if let Some(qp) = qp_of(handle)?.optional().filter(|_| join.receives) {
             // It is not attached yet if the join's event has not been taken.
-            let _ = qp.detach(group.into());
+            let _ = qp.pair().and_then(|qp| qp.detach(group.into()));
         }
         id.id.leave(join.number)
     })

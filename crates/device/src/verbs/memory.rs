@@ -24,6 +24,11 @@ impl Device {
         memory::can_populate()
     }
 
+    /// The clock of [`CompletionQueue::keep_times`](crate::CompletionQueue::keep_times).
+    pub fn clock(&self) -> u64 {
+        crate::system::now().0
+    }
+
     pub(super) fn start_pager(&self) {
         self.engine().adapter.ensure_pager(|| Box::<KernelPager>::default());
     }
@@ -87,6 +92,10 @@ impl ProtectionDomain {
 }
 
 impl MemoryRegion {
+    pub fn pd(&self) -> &ProtectionDomain {
+        &self.pd
+    }
+
     /// Refuses while a window is bound to it.
     pub fn check_unused(&self) -> Result<(), Refusal> {
         self.pd.context().device().engine().adapter.check_region_unused(self.key)
