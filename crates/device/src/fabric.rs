@@ -49,6 +49,18 @@ impl Fabric {
         }
     }
 
+    #[inline(never)]
+    fn send_anywhere(&mut self, packet: Outgoing<'_>) -> Result<(), Full> {
+        match (packet.path.medium, packet.header.dest_qp) {
+            (Medium::Wire, _) => self.udp.sender.send(&packet),
+            (Medium::Local, MULTICAST_QP) => self.send_to_group(&packet),
+            (Medium::Local, _) => {
+                let name = self.local.recipient(&packet.header);
+                self.send_to(name, &packet)
+            }
+        }
+    }
+
     /// Members on this host get it through shared memory, and others from the network.
     #[inline(never)]
     fn send_to_group(&mut self, packet: &Outgoing<'_>) -> Result<(), Full> {
@@ -91,16 +103,16 @@ impl Link for Fabric {
         }
     }
 
-    #[inline]
+    /// Inlined, so that the usual packet goes from registers to its ring.
+    #[inline(always)]
     fn send(&mut self, packet: &Outgoing<'_>) -> Result<(), Full> {
-        match (packet.path.medium, packet.header.dest_qp) {
-            (Medium::Wire, _) => self.udp.sender.send(packet),
-            (Medium::Local, MULTICAST_QP) => self.send_to_group(packet),
-            (Medium::Local, _) => {
-                let name = self.local.recipient(&packet.header);
-                self.send_to(name, packet)
-            }
+        if packet.path.medium == Medium::Local
+            && !packet.header.opcode.is_xrc()
+            && let Some(ring) = self.local.recent_ring(packet.header.dest_qp >> BLOCK_BITS)
+        {
+            return ring.send(packet);
         }
+        self.send_anywhere(*packet)
     }
 
     #[inline]

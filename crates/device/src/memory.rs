@@ -52,7 +52,7 @@ impl Payload for RawPayload {
 ///
 /// # Safety
 /// Both ranges are valid, and apart.
-#[inline]
+#[inline(always)]
 unsafe fn copy_in_order(from: *const u8, to: *mut u8, length: usize) {
     #[inline(always)]
     unsafe fn with_last<W>(from: *const u8, to: *mut u8, length: usize) {
@@ -99,7 +99,7 @@ pub struct ProgramMemory;
 impl Memory for ProgramMemory {
     type Payload = RawPayload;
 
-    #[inline]
+    #[inline(always)]
     fn place(&mut self, to: Span, from: &RawPayload, offset: usize) {
         assert!(offset + to.length <= from.length);
         // SAFETY: the span passed a key check, and the payload's bounds were just checked.
@@ -126,12 +126,14 @@ impl Memory for ProgramMemory {
 }
 
 /// Calls `each` with the start and length of every piece of a payload to be sent.
-#[inline]
+#[inline(always)]
 pub fn for_each_piece(source: Source<'_>, mut each: impl FnMut(*const u8, usize)) {
     match source {
         Source::Bytes(bytes) => each(bytes.as_ptr(), bytes.len()),
         Source::Memory(spans) => {
-            spans.iter().for_each(|span| each(span.address as *const u8, span.length));
+            for span in spans {
+                each(span.address as *const u8, span.length);
+            }
         }
     }
 }
@@ -140,7 +142,7 @@ pub fn for_each_piece(source: Source<'_>, mut each: impl FnMut(*const u8, usize)
 ///
 /// # Safety
 /// `to` has room for `length` bytes.
-#[inline]
+#[inline(always)]
 pub unsafe fn gather(source: Source<'_>, mut to: *mut u8, mut length: usize) {
     for_each_piece(source, |from, piece| {
         length = length.checked_sub(piece).expect("the pieces add up to the length");
@@ -161,6 +163,44 @@ pub fn can_populate() -> bool {
     static CAN: OnceLock<bool> = OnceLock::new();
     // SAFETY: the range is empty.
     *CAN.get_or_init(|| unsafe { madvise(ptr::null_mut(), 0, Advice::LinuxPopulateRead) }.is_ok())
+}
+
+/// As [`gather`], but writes to memory and not to this core's cache, where the processor can.
+///
+/// # Safety
+/// `to` has room for `length` bytes.
+#[inline(never)]
+pub unsafe fn gather_past_cache(source: Source<'_>, to: *mut u8, length: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if let Source::Memory([span]) = source
+        && span.length == length
+        && to.addr().is_multiple_of(16)
+    {
+        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+        let (from, words) = (span.address as *const __m128i, length / 16);
+        // SAFETY: the span passed a key check, and `to` is aligned and has room for it. The fence
+        // puts these weakly ordered stores before whatever publishes them.
+        unsafe {
+            for word in 0..words {
+                _mm_stream_si128(to.cast::<__m128i>().add(word), _mm_loadu_si128(from.add(word)));
+            }
+            ptr::copy_nonoverlapping(from.add(words).cast(), to.add(16 * words), length % 16);
+            return _mm_sfence();
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe { gather(source, to, length) }
+}
+
+/// Starts to take a cache line from other cores.
+#[inline(always)]
+pub fn prepare_to_write<T>(place: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a hint, which changes nothing and cannot fault.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) place, options(nostack, readonly, preserves_flags));
+    }
+    let _ = place;
 }
 
 /// Brings a range's pages in, as a card's driver does, and refuses one that cannot be used.
@@ -187,6 +227,20 @@ pub fn check_mapped(span: Span, writable: bool) -> Result<(), Refusal> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_copy_past_the_cache_is_exact_at_any_alignment() {
+        let from: Vec<u8> = (1..=100).collect();
+        for (start, length) in (0..17).flat_map(|start| (60..80).map(move |length| (start, length)))
+        {
+            let mut to = [0u128; 6];
+            let span = Span { address: from[start..].as_ptr() as u64, length };
+            // SAFETY: `to` has 96 bytes.
+            unsafe { gather_past_cache(Source::Memory(&[span]), to.as_mut_ptr().cast(), length) };
+            let to = zerocopy::IntoBytes::as_bytes(&to[..]);
+            assert_eq!((&to[..length], to[length]), (&from[start..start + length], 0));
+        }
+    }
 
     #[test]
     fn every_short_length_is_copied_exactly() {

@@ -102,7 +102,7 @@ impl Cq {
         self.armed = self.armed.max(if solicited_only { Armed::Solicited } else { Armed::Any });
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &mut self,
         id: CqId,

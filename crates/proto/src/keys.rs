@@ -66,7 +66,7 @@ impl Region {
     }
 
     /// The memory of the `length` bytes at `address`, if they may be used for `access`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn open(
         &self,
         pd: PdId,
@@ -136,13 +136,13 @@ impl Keys {
         self.entries.get_mut(&(key >> 8)).filter(|entry| entry.key == key)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: u32) -> Result<&Registration, KeyFault> {
         self.entries.get(&(key >> 8)).filter(|entry| entry.key == key).ok_or(KeyFault::Unknown)
     }
 
     /// The region that an lkey names.
-    #[inline]
+    #[inline(always)]
     pub fn region(&self, key: u32) -> Result<&Region, KeyFault> {
         let entry = self.get(key)?;
         if entry.window.is_some() { Err(KeyFault::Window) } else { Ok(&entry.region) }
@@ -150,7 +150,7 @@ impl Keys {
 
     /// The memory that a request to queue pair `qp` names. A request for no bytes needs no key.
     /// Each piece must pass [`Keys::reach`] before it is used.
-    #[inline]
+    #[inline(always)]
     pub fn remote(
         &self,
         (pd, qp): (PdId, QpId),
@@ -171,7 +171,7 @@ impl Keys {
     /// Adds to `spans` the `length` bytes from `offset` of a scatter list.
     ///
     /// At offset 0 every entry is checked whole, so that a bad one stops the message before it starts.
-    #[inline]
+    #[inline(always)]
     pub fn local(
         &self,
         pd: PdId,

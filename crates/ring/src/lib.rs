@@ -113,6 +113,16 @@ impl Writer {
         ring.record(self.position, lines)
     }
 
+    /// The line that lies `lines` beyond the next record's first.
+    #[inline]
+    pub fn line_ahead<'a, const LINES: usize>(
+        &self,
+        ring: Ring<'a, LINES>,
+        lines: usize,
+    ) -> &'a Line {
+        &ring.lines[(self.position as usize + lines) % LINES]
+    }
+
     /// Hands the reserved record to the reader.
     #[inline]
     pub fn publish<const LINES: usize>(&mut self, ring: Ring<'_, LINES>, lines: usize, label: u32) {

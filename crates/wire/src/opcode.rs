@@ -137,7 +137,12 @@ impl Opcode {
 
     #[inline]
     pub fn is_reliable(self) -> bool {
-        self.0 & 0xe0 == Service::Rc as u8 || self.0 & 0xe0 == Service::Xrc as u8
+        self.0 & 0xe0 == Service::Rc as u8 || self.is_xrc()
+    }
+
+    #[inline]
+    pub fn is_xrc(self) -> bool {
+        self.0 & 0xe0 == Service::Xrc as u8
     }
 
     /// Whether it is an ACK or a NAK, of either reliable service.
@@ -149,8 +154,7 @@ impl Opcode {
     /// Whether an XRCETH names the shared receive queue that the packet is for.
     #[inline]
     pub fn is_xrc_request(self) -> bool {
-        self.0 & 0xe0 == Service::Xrc as u8
-            && self.meaning().is_some_and(|(_, operation, _)| !operation.is_reply())
+        self.is_xrc() && self.meaning().is_some_and(|(_, operation, _)| !operation.is_reply())
     }
 
     /// The opcode's parts, if the service has such an operation.

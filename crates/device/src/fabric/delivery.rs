@@ -92,7 +92,7 @@ pub struct Delivery<'a> {
 
 impl Delivery<'_> {
     /// Says whether the packet was taken, or `None` if the link should offer it again later.
-    #[inline]
+    #[inline(always)]
     pub fn offer(
         &mut self,
         packet: &Incoming<'_, RawPayload>,

@@ -52,7 +52,7 @@ impl Inbound {
     }
 
     /// Delivers some records, and says whether there were any.
-    #[inline]
+    #[inline(never)]
     pub fn visit(&mut self, delivery: &mut Delivery<'_>) -> Result<bool, Corrupt> {
         let mut spent = 0;
         while let Some(label) = self.reader.peek(self.segment.ring()) {

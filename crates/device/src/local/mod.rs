@@ -11,6 +11,7 @@ mod multicast;
 mod names;
 mod numbers;
 mod outbound;
+mod pace;
 mod receive;
 mod segment;
 mod socket;
@@ -137,14 +138,19 @@ impl LocalLink {
     }
 
     /// A packet for a name that nobody holds is lost. Call [`LocalLink::flush`] after sending.
-    #[inline]
     pub fn send(&mut self, name: Name, packet: &Outgoing<'_>) -> Result<(), Full> {
         let Ok(key) = self.reach(name) else { return Ok(()) };
         let ring = &mut self.outbound[key];
-        if !std::mem::replace(&mut ring.unannounced, true) {
-            self.unannounced.push(key);
-        }
+        ring.note_use(key, &mut self.unannounced);
         ring.send(packet)
+    }
+
+    /// The ring last sent on, if it leads to `block`.
+    #[inline(always)]
+    pub fn recent_ring(&mut self, block: u32) -> Option<&mut Outbound> {
+        let ring = self.outbound.get_mut(self.recent).filter(|ring| ring.leads_to(block))?;
+        ring.note_use(self.recent, &mut self.unannounced);
+        Some(ring)
     }
 
     /// Wakes the readers that need it for what was sent.

@@ -6,16 +6,20 @@ use std::time::Duration;
 
 use verbatim_proto::{Access, Direct, Full, Outgoing, Remote, Source, Time};
 use verbatim_ring::Writer;
-use verbatim_wire::Route;
+use verbatim_wire::{Opcode, Route};
 
 use super::direct::Copier;
 use super::names::Name;
+use super::pace::{LONG_PAYLOAD, Pace};
 use super::segment::{self, Label, Mapping};
 use super::socket::PeerSocket;
 use crate::{memory, system};
 
 /// Lines that only acknowledgements may take.
 const RESERVED_LINES: usize = 128;
+
+/// How far ahead lines are fetched from the reader's cache, so that writing them does not wait.
+const LINES_AHEAD: usize = 8;
 
 /// A reader that has freed no room for this long loses unreliable packets, in place of delaying them.
 const STALLED_AFTER: Duration = Duration::from_millis(500);
@@ -51,10 +55,11 @@ pub struct Outbound {
     /// Where the last record that is not an acknowledgement ends.
     requests_end: u64,
     /// Whether records were published since the reader was last checked on.
-    pub unannounced: bool,
+    unannounced: bool,
     /// The reader's position when the ring was found full, and since when it has been that.
     full: Option<(u64, Time)>,
     last_look: Look,
+    pace: Pace,
     copier: Copier,
     trust: u8,
     /// Whether the reader seemed attentive and then had to be woken.
@@ -80,6 +85,7 @@ impl Outbound {
             unannounced: false,
             full: None,
             last_look: Look::default(),
+            pace: Pace::default(),
             copier,
             trust: 0,
             distrust: false,
@@ -87,25 +93,45 @@ impl Outbound {
         })
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn leads_to(&self, block: u32) -> bool {
+        matches!(self.name, Name::Block(its) if its == block)
+    }
+
+    /// Puts the ring's `key` on the list of those to announce, unless it is there.
+    #[inline(always)]
+    pub fn note_use(&mut self, key: usize, unannounced: &mut Vec<usize>) {
+        if !self.unannounced {
+            self.unannounced = true;
+            unannounced.push(key);
+        }
+    }
+
+    #[inline(always)]
     pub fn send(&mut self, packet: &Outgoing<'_>) -> Result<(), Full> {
         let is_acknowledgement = packet.header.opcode.is_acknowledgement();
         let spare = if is_acknowledgement { 0 } else { RESERVED_LINES };
         if self.route.as_ref() != Some(&packet.path.route)
             && !self.set_route(&packet.path.route, spare)
         {
-            return self.no_room(packet);
+            return self.no_room(packet.header.opcode);
         }
         let (ring, label) = (self.segment.ring(), Label::Packet { length: packet.length });
         let Some(record) = self.writer.reserve(ring, label.lines(), spare) else {
-            return self.no_room(packet);
+            return self.no_room(packet.header.opcode);
         };
+        let (to, length) = (segment::payload(record, packet.length), packet.length);
         // SAFETY: the record has the lines that its label, and so this payload, needs.
         unsafe {
-            memory::gather(packet.source, segment::payload(record, packet.length), packet.length)
-        };
+            if length >= LONG_PAYLOAD && self.pace.bypasses_cache(length, system::now) {
+                memory::gather_past_cache(packet.source, to, length);
+            } else {
+                memory::gather(packet.source, to, length);
+            }
+        }
         segment::store(record, &packet.header);
         self.writer.publish(ring, label.lines(), label.pack());
+        memory::prepare_to_write(self.writer.line_ahead(ring, LINES_AHEAD));
         if !is_acknowledgement {
             self.requests_end = self.writer.position();
         }
@@ -123,8 +149,8 @@ impl Outbound {
     }
 
     #[inline(never)]
-    fn no_room(&mut self, packet: &Outgoing<'_>) -> Result<(), Full> {
-        if packet.header.opcode.is_reliable() {
+    fn no_room(&mut self, opcode: Opcode) -> Result<(), Full> {
+        if opcode.is_reliable() {
             return Err(Full);
         }
         let (consumed, now) = (self.writer.consumed(self.segment.ring()), system::now());

@@ -88,7 +88,7 @@ pub fn payload(record: &[Line], length: usize) -> *mut u8 {
     record.as_ptr().cast::<u8>().cast_mut().wrapping_add(payload_offset(length))
 }
 
-#[inline]
+#[inline(always)]
 pub fn store<T: IntoBytes + Immutable>(record: &[Line], value: &T) {
     const { assert!(size_of::<T>() == 8 * VALUE_WORDS) };
     for (word, bytes) in record[0].0[1..].iter().zip(value.as_bytes().as_chunks().0) {
@@ -97,7 +97,7 @@ pub fn store<T: IntoBytes + Immutable>(record: &[Line], value: &T) {
 }
 
 /// Reads each word once: the writer may change them at any moment.
-#[inline]
+#[inline(always)]
 pub fn load<T: FromBytes>(record: &[Line]) -> T {
     const { assert!(size_of::<T>() == 8 * VALUE_WORDS) };
     let words: [u64; VALUE_WORDS] =

@@ -39,7 +39,7 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    #[inline]
+    #[inline(always)]
     pub fn complete(&mut self, cq: CqId, entry: (Completion, Option<Slots>), solicited: bool) {
         self.cqs[cq.0 as usize].push(cq, entry, solicited, &mut self.events);
     }

@@ -15,7 +15,7 @@ impl Adapter {
     /// Handles a packet, or says why it was turned away. Replies leave with the next `transmit`.
     ///
     /// An unreliable packet that finds [`Cause::NoReceive`] leaves no trace, and may be offered again.
-    #[inline]
+    #[inline(always)]
     pub fn receive<M: Memory>(
         &mut self,
         packet: &Incoming<'_, M::Payload>,

@@ -13,7 +13,7 @@ pub struct Posting<'a> {
 }
 
 impl Posting<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, request: &SendRequest<'_>, sges: &[Sge]) -> Result<(), Refusal> {
         let data = Data::<Empty<_>>::Gather(sges);
         self.qp.requester.post(request, data, &self.qp.context, self.shared)

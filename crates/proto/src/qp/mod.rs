@@ -67,7 +67,7 @@ impl Context {
         (self.spec.pd, self.id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn header(&self, operation: Operation, position: Position, psn: u64) -> Header {
         Header {
             opcode: Opcode::new(self.spec.service, operation, position),
@@ -108,7 +108,7 @@ impl Context {
     }
 
     /// Whether a packet is meant for this queue pair as it stands.
-    #[inline]
+    #[inline(always)]
     fn admit(&self, service: Service, route: &Route, header: &Header) -> Result<(), Cause> {
         let (attributes, own) = (&self.attributes, &self.path.route);
         if service != self.spec.service {
@@ -251,7 +251,7 @@ impl Qp {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn receive<M: Memory>(
         &mut self,
         (service, operation, position): (Service, Operation, Position),

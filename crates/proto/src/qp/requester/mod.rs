@@ -125,7 +125,7 @@ impl Requester {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post<'a>(
         &mut self,
         request: &SendRequest<'_>,
@@ -178,7 +178,7 @@ impl Requester {
     }
 
     /// Keeps a request's data in the next slot. Returns its length and its number of entries.
-    #[inline]
+    #[inline(always)]
     fn store<'a>(
         &mut self,
         data: Data<'_, impl Iterator<Item = &'a [u8]> + Clone>,
@@ -213,7 +213,7 @@ impl Requester {
     }
 
     /// Completes the oldest request, which exists.
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, status: Status, context: &Context, shared: &mut Shared) {
         let queue = &mut self.queue;
         let (index, end) = (queue.completed, queue.completed.wrapping_add(1));

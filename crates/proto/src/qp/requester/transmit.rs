@@ -87,7 +87,7 @@ impl Requester {
     }
 
     /// Whether a request that has not begun must wait.
-    #[inline]
+    #[inline(always)]
     fn is_held(&self, request: &Request, context: &Context) -> bool {
         let fenced = request.flags.contains(SendFlags::FENCE) && !self.flight.fetches.is_empty();
         let drained = context.attributes.state == QpState::SendDrained;
@@ -96,7 +96,7 @@ impl Requester {
     }
 
     /// The `range` (offset, length) of the data of the request being sent.
-    #[inline]
+    #[inline(always)]
     fn source<'a>(
         &'a self,
         range: (usize, usize),
@@ -116,6 +116,7 @@ impl Requester {
         Ok(Source::Memory(spans))
     }
 
+    #[inline(never)]
     fn send_datagram(
         &mut self,
         link: &mut impl Link,
@@ -147,7 +148,7 @@ impl Requester {
         Ok(Step::Sent { bytes: length, hop })
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_segment(
         &mut self,
         link: &mut impl Link,
@@ -164,7 +165,8 @@ impl Requester {
         let offer = link.offer(&context.path, context.attributes.dest_qp);
         let mut flags = 0;
         let alone = self.queue.posted.wrapping_sub(self.queue.completed) == 1;
-        if alone && first && psn == self.flight.sent {
+        let one_sided = matches!(request.action, Action::Write { .. } | Action::Read { .. });
+        if alone && one_sided && first && psn == self.flight.sent {
             match self.try_directly(link, context, shared)? {
                 Direct::Done => {
                     self.flight.after_direct = request.end_psn;
@@ -216,6 +218,7 @@ impl Requester {
     }
 
     /// Asks for an atomic, or for a read from `offset` on.
+    #[inline(never)]
     fn send_fetch(
         &mut self,
         link: &mut impl Link,
@@ -265,6 +268,7 @@ impl Requester {
         Ok(Step::Sent { bytes: length, hop: offer.hop })
     }
 
+    #[inline(never)]
     fn try_directly(
         &self,
         link: &mut impl Link,
@@ -299,7 +303,7 @@ impl Requester {
         self.flight.acknowledged + if offer.lossy { self.window.size() } else { psn::HALF }
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_sent(&mut self, end: u64, last: bool, offer: Offer, answered: bool, shared: &Shared) {
         self.flight.next = end;
         self.watch.lossy = offer.lossy;
@@ -331,7 +335,7 @@ fn checked_length(request: &Request, limit: u32) -> Result<usize, Unsendable> {
     Ok(request.length as usize)
 }
 
-#[inline]
+#[inline(always)]
 fn header(request: &Request, position: Position, psn: u64, context: &Context) -> Header {
     let (operation, remote, immediate) = match request.action {
         Action::Send { immediate: None } => (Operation::Send, Remote::default(), 0),

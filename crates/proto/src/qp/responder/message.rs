@@ -35,7 +35,7 @@ pub(super) struct Claimed {
 }
 
 /// Spreads a whole payload over `spans`.
-#[inline]
+#[inline(always)]
 pub(in crate::qp) fn scatter<M: Memory>(memory: &mut M, spans: &[Span], payload: &M::Payload) {
     let mut offset = 0;
     for &span in spans {
@@ -63,7 +63,7 @@ pub(super) fn check_mtu(length: usize, route: &Route, context: &Context) -> Resu
 }
 
 /// The payload's length, if a packet at `position` may have it.
-#[inline]
+#[inline(always)]
 fn checked_length<P: Payload + ?Sized>(
     packet: &Incoming<'_, P>,
     position: Position,
@@ -80,7 +80,7 @@ fn checked_length<P: Payload + ?Sized>(
 
 impl Responder {
     /// Makes sure that a receive is at hand.
-    #[inline]
+    #[inline(always)]
     fn claim(&mut self, context: &Context, shared: &mut Shared) -> Result<Claimed, Violation> {
         if let Some(claimed) = self.claimed {
             return Ok(claimed);
@@ -107,7 +107,7 @@ impl Responder {
     }
 
     /// Adds to `spans` the `range` (offset, length) of the claimed receive.
-    #[inline]
+    #[inline(always)]
     fn open(
         &self,
         Claimed { pd, room, .. }: Claimed,
@@ -125,7 +125,7 @@ impl Responder {
     }
 
     /// Completes the claimed receive, given as `id`, with a message of `length` bytes.
-    #[inline]
+    #[inline(always)]
     fn deliver(
         &mut self,
         (id, length): (u64, u32),
@@ -151,7 +151,7 @@ impl Responder {
         shared.complete(context.spec.receive_cq, (completion, None), header.has(Header::SOLICITED));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_send<M: Memory>(
         &mut self,
         operation: Operation,
@@ -181,7 +181,7 @@ impl Responder {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_write<M: Memory>(
         &mut self,
         operation: Operation,

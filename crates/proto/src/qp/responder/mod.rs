@@ -148,7 +148,7 @@ impl Responder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn request<M: Memory>(
         &mut self,
         operation: Operation,
