@@ -4,7 +4,7 @@ mod delivery;
 mod tap;
 
 use verbatim_proto::{
-    Access, Adapter, Direct, Full, Hop, Link, Medium, Offer, Outgoing, Path, Remote, Source,
+    Access, Adapter, Direct, Full, Hop, Link, Medium, Offer, Outgoing, Path, Remote, Run, Source,
 };
 use verbatim_wire::{Header, MULTICAST_QP, Opcode};
 
@@ -27,14 +27,14 @@ pub struct Fabric {
 
 impl Fabric {
     /// Finishes sending what the links have been given.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&mut self) {
         self.local.flush();
         self.udp.flush();
     }
 
     /// Delivers some of what has arrived, and says whether there was any.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, adapter: &mut Adapter, cm: &mut Cm, xrc: &mut Xrc) -> bool {
         let mut delivery = Delivery { adapter, cm, xrc, intake: &mut self.intake };
         self.local.receive(&mut delivery) | self.udp.receive(&mut delivery, &mut self.local)
@@ -108,11 +108,28 @@ impl Link for Fabric {
     fn send(&mut self, packet: &Outgoing<'_>) -> Result<(), Full> {
         if packet.path.medium == Medium::Local
             && !packet.header.opcode.is_xrc()
-            && let Some(ring) = self.local.recent_ring(packet.header.dest_qp >> BLOCK_BITS)
+            && packet.header.dest_qp != MULTICAST_QP
         {
-            return ring.send(packet);
+            return match self.local.ring_to(packet.header.dest_qp >> BLOCK_BITS) {
+                Some(ring) => ring.send(packet),
+                None => Ok(()),
+            };
         }
         self.send_anywhere(*packet)
+    }
+
+    #[inline(always)]
+    fn send_run(&mut self, path: &Path, dest_qp: u32, run: impl Run) {
+        // Without a ring that is on its route, the first message goes the long way and sees to that.
+        if path.medium == Medium::Local
+            && let Some(ring) = self.local.ring_to(dest_qp >> BLOCK_BITS)
+            && ring.is_on(&path.route)
+        {
+            run.send_each(
+                #[inline(always)]
+                |packet| ring.write(packet, false),
+            );
+        }
     }
 
     #[inline]

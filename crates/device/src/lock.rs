@@ -6,6 +6,7 @@
 //! Another thread evicts it with `membarrier`, which runs the missing fence on the resident's core.
 
 use std::cell::UnsafeCell;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
@@ -51,13 +52,26 @@ pub struct Guard<'a, T> {
 
 enum Entry<'a> {
     Resident(&'a AtomicBool),
-    Visitor(MutexGuard<'a, Visitors>),
+    /// Not dropped in place, so that a resident's way out is short enough to inline.
+    Visitor(ManuallyDrop<MutexGuard<'a, Visitors>>),
 }
 
-#[inline]
+/// Different for each live thread.
+#[inline(always)]
 fn this_thread() -> usize {
-    // SAFETY: always safe to call. Live threads have different values.
-    unsafe { libc::pthread_self() as usize }
+    // SAFETY: the x86-64 ABI keeps the thread pointer at this place, and the call has no conditions.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        {
+            let thread;
+            std::arch::asm!("mov {}, fs:0", out(reg) thread, options(nostack, pure, readonly, preserves_flags));
+            thread
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        {
+            libc::pthread_self() as usize
+        }
+    }
 }
 
 impl<T> Lock<T> {
@@ -78,7 +92,7 @@ impl<T> Lock<T> {
         self.door.lock().unwrap_or_else(PoisonError::into_inner).may_reside = allowed;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
         let resident = self.resident.load(Relaxed);
         if resident & !(SEATS - 1) == this_thread() {
@@ -110,7 +124,7 @@ impl<T> Lock<T> {
             self.while_waiting(|| self.evict(resident));
             visitors.streak = 0;
         }
-        Guard { lock: self, entry: Entry::Visitor(visitors) }
+        Guard { lock: self, entry: Entry::Visitor(ManuallyDrop::new(visitors)) }
     }
 
     fn while_waiting<R>(&self, wait: impl FnOnce() -> R) -> R {
@@ -146,7 +160,8 @@ impl<T> Lock<T> {
         self.waiting.store(0, Relaxed);
     }
 
-    fn leave(&self, visitors: &mut Visitors) {
+    #[inline(never)]
+    fn leave(&self, mut visitors: MutexGuard<'_, Visitors>) {
         let thread = this_thread();
         visitors.streak =
             if visitors.last == thread { visitors.streak.saturating_add(1) } else { 0 };
@@ -173,11 +188,12 @@ fn sleep(time: Duration) {
 }
 
 impl<T> Drop for Guard<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         match &mut self.entry {
             Entry::Resident(inside) => inside.store(false, Release),
-            Entry::Visitor(visitors) => self.lock.leave(visitors),
+            // SAFETY: this is the guard's last use.
+            Entry::Visitor(visitors) => self.lock.leave(unsafe { ManuallyDrop::take(visitors) }),
         }
     }
 }

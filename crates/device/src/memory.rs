@@ -143,53 +143,64 @@ pub fn for_each_piece(source: Source<'_>, mut each: impl FnMut(*const u8, usize)
 /// # Safety
 /// `to` has room for `length` bytes.
 #[inline(always)]
-pub unsafe fn gather(source: Source<'_>, mut to: *mut u8, mut length: usize) {
-    for_each_piece(source, |from, piece| {
-        length = length.checked_sub(piece).expect("the pieces add up to the length");
-        // SAFETY: the piece passed a key check or is a slice, and it fits what is left of `to`.
-        unsafe {
-            match piece {
-                0 => {}
-                8 => ptr::copy_nonoverlapping(from, to, 8),
-                _ => ptr::copy_nonoverlapping(from, to, piece),
+pub unsafe fn gather(source: Source<'_>, to: *mut u8, length: usize) {
+    let (from, whole) = match source {
+        Source::Bytes(bytes) => (bytes.as_ptr(), bytes.len()),
+        Source::Memory(&[span]) => (span.address as *const u8, span.length),
+        // SAFETY: the caller's promise.
+        Source::Memory(spans) => return unsafe { gather_many(spans, to, length) },
+    };
+    assert!(whole == length);
+    // SAFETY: the bytes passed a key check or are a slice, and `to` has room for them.
+    unsafe {
+        match length {
+            0 => {}
+            // Two words that may overlap are quicker than a call.
+            8..=16 => {
+                ptr::copy_nonoverlapping(from, to, 8);
+                ptr::copy_nonoverlapping(from.add(length - 8), to.add(length - 8), 8);
             }
-            to = to.add(piece);
+            _ => ptr::copy_nonoverlapping(from, to, length),
         }
-    });
+    }
 }
 
-/// Before Linux 5.14 the advice is unknown, and only holes can be found.
-pub fn can_populate() -> bool {
-    static CAN: OnceLock<bool> = OnceLock::new();
-    // SAFETY: the range is empty.
-    *CAN.get_or_init(|| unsafe { madvise(ptr::null_mut(), 0, Advice::LinuxPopulateRead) }.is_ok())
+/// # Safety
+/// `to` has room for `length` bytes.
+#[inline(never)]
+unsafe fn gather_many(spans: &[Span], mut to: *mut u8, mut length: usize) {
+    for span in spans {
+        length = length.checked_sub(span.length).expect("the pieces add up to the length");
+        // SAFETY: the span passed a key check, and fits what is left of `to`.
+        unsafe {
+            ptr::copy_nonoverlapping(span.address as *const u8, to, span.length);
+            to = to.add(span.length);
+        }
+    }
 }
 
-/// As [`gather`], but writes to memory and not to this core's cache, where the processor can.
+/// Copies a span to memory and not to this core's cache, where the processor can.
 ///
 /// # Safety
 /// `to` has room for `length` bytes.
 #[inline(never)]
-pub unsafe fn gather_past_cache(source: Source<'_>, to: *mut u8, length: usize) {
-    #[cfg(target_arch = "x86_64")]
-    if let Source::Memory([span]) = source
-        && span.length == length
-        && to.addr().is_multiple_of(16)
-    {
-        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-        let (from, words) = (span.address as *const __m128i, length / 16);
-        // SAFETY: the span passed a key check, and `to` is aligned and has room for it. The fence
-        // puts these weakly ordered stores before whatever publishes them.
-        unsafe {
-            for word in 0..words {
-                _mm_stream_si128(to.cast::<__m128i>().add(word), _mm_loadu_si128(from.add(word)));
+pub unsafe fn copy_past_cache(span: Span, to: *mut u8, length: usize) {
+    assert!(span.length == length);
+    let (from, mut done) = (span.address as *const u8, 0);
+    // SAFETY: the span passed a key check, and `to` has room for it. The fence puts the weakly
+    // ordered stores before whatever publishes them.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        if to.addr().is_multiple_of(16) {
+            use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+            while done + 16 <= length {
+                _mm_stream_si128(to.add(done).cast(), _mm_loadu_si128(from.add(done).cast()));
+                done += 16;
             }
-            ptr::copy_nonoverlapping(from.add(words).cast(), to.add(16 * words), length % 16);
-            return _mm_sfence();
+            _mm_sfence();
         }
+        ptr::copy_nonoverlapping(from.add(done), to.add(done), length - done);
     }
-    // SAFETY: the caller's promise.
-    unsafe { gather(source, to, length) }
 }
 
 /// Starts to take a cache line from other cores.
@@ -201,6 +212,13 @@ pub fn prepare_to_write<T>(place: &T) {
         std::arch::asm!("prefetchw [{}]", in(reg) place, options(nostack, readonly, preserves_flags));
     }
     let _ = place;
+}
+
+/// Before Linux 5.14 the advice is unknown, and only holes can be found.
+pub fn can_populate() -> bool {
+    static CAN: OnceLock<bool> = OnceLock::new();
+    // SAFETY: the range is empty.
+    *CAN.get_or_init(|| unsafe { madvise(ptr::null_mut(), 0, Advice::LinuxPopulateRead) }.is_ok())
 }
 
 /// Brings a range's pages in, as a card's driver does, and refuses one that cannot be used.
@@ -236,7 +254,7 @@ mod tests {
             let mut to = [0u128; 6];
             let span = Span { address: from[start..].as_ptr() as u64, length };
             // SAFETY: `to` has 96 bytes.
-            unsafe { gather_past_cache(Source::Memory(&[span]), to.as_mut_ptr().cast(), length) };
+            unsafe { copy_past_cache(span, to.as_mut_ptr().cast(), length) };
             let to = zerocopy::IntoBytes::as_bytes(&to[..]);
             assert_eq!((&to[..length], to[length]), (&from[start..start + length], 0));
         }

@@ -161,11 +161,12 @@ impl Keys {
         if length == 0 {
             return Ok(Span { address: 0, length: 0 });
         }
-        let opened = self.get(at.key).and_then(|entry| {
-            entry.window.as_ref().map_or(Ok(()), |window| window.admit(qp))?;
-            entry.region.open(pd, at.address, length.into(), access)
-        });
-        opened.map_err(|fault| Cause::RemoteKey { key: at.key, fault })
+        let blame = |fault| Cause::RemoteKey { key: at.key, fault };
+        let entry = self.get(at.key).map_err(blame)?;
+        if let Some(window) = &entry.window {
+            window.admit(qp).map_err(blame)?;
+        }
+        entry.region.open(pd, at.address, length.into(), access).map_err(blame)
     }
 
     /// Adds to `spans` the `length` bytes from `offset` of a scatter list.
@@ -180,6 +181,11 @@ impl Keys {
         access: Access,
         spans: &mut Spans,
     ) -> Result<(), Cause> {
+        if let [sge] = sges
+            && length > 0
+        {
+            return self.piece(pd, sge, (offset, length), access, spans).map(drop);
+        }
         let check_all = offset == 0;
         for sge in sges {
             if offset >= sge.length as usize {
@@ -189,22 +195,39 @@ impl Keys {
             if length == 0 && !check_all {
                 break;
             }
-            let blame = |fault| Cause::LocalKey { key: sge.key, fault };
-            let region = self.region(sge.key).map_err(blame)?;
-            let whole = region.open(pd, sge.address, sge.length.into(), access).map_err(blame)?;
-            let taken = length.min(whole.length - offset);
-            if taken > 0 {
-                let piece = Span { address: whole.address + offset as u64, length: taken };
-                spans.push(self.page_in(piece, !access.is_empty(), spans.len()).map_err(blame)?);
-            }
-            (offset, length) = (0, length - taken);
+            length -= self.piece(pd, sge, (offset, length), access, spans)?;
+            offset = 0;
         }
         Ok(())
+    }
+
+    /// Checks one entry, adds up to `length` bytes from `offset` of it, and says how many.
+    #[inline(always)]
+    fn piece(
+        &self,
+        pd: PdId,
+        sge: &Sge,
+        (offset, length): (usize, usize),
+        access: Access,
+        spans: &mut Spans,
+    ) -> Result<usize, Cause> {
+        let blame = |fault| Cause::LocalKey { key: sge.key, fault };
+        let region = self.region(sge.key).map_err(blame)?;
+        let whole = region.open(pd, sge.address, sge.length.into(), access).map_err(blame)?;
+        let taken = length.min(whole.length.saturating_sub(offset));
+        if taken > 0 {
+            let piece = Span { address: whole.address + offset as u64, length: taken };
+            spans.push(self.page_in(piece, !access.is_empty(), spans.len()).map_err(blame)?);
+        }
+        Ok(taken)
     }
 }
 
 /// The bytes that a scatter list covers.
 #[inline]
 pub(crate) fn total_length(sges: &[Sge]) -> u64 {
-    sges.iter().map(|sge| u64::from(sge.length)).sum()
+    match sges {
+        [only] => only.length.into(),
+        _ => sges.iter().map(|sge| u64::from(sge.length)).sum(),
+    }
 }

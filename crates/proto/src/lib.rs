@@ -36,7 +36,7 @@ pub use keys::{Access, PdId, Region};
 pub use limits::{Limits, SGE_MAX};
 pub use link::{
     Atomic, Direct, Full, Grant, Hop, Incoming, Link, Medium, Memory, Offer, Outgoing, Path,
-    Payload, Source, Span,
+    Payload, Run, Source, Span,
 };
 pub use paging::{Backing, Pager};
 pub use qp::QpId;

@@ -82,11 +82,23 @@ pub struct Grant {
     pub span: Span,
 }
 
+/// Packets that follow each other on one connection.
+pub trait Run {
+    /// Hands `send` each packet, until it has no room.
+    fn send_each(self, send: impl FnMut(&Outgoing<'_>) -> Result<(), Full>);
+}
+
 pub trait Link {
     fn offer(&mut self, path: &Path, dest_qp: u32) -> Offer;
 
     /// Copies the packet out. Losing it counts as sending it.
     fn send(&mut self, packet: &Outgoing<'_>) -> Result<(), Full>;
+
+    /// Sends RC requests to one destination. A link may save itself finding the way for each.
+    #[inline]
+    fn send_run(&mut self, _path: &Path, _dest_qp: u32, run: impl Run) {
+        run.send_each(|packet| self.send(packet));
+    }
 
     /// Offers the link a write or read with nothing ahead of it, to carry out at once.
     /// `access` is what the request needs of the target, and `qps` is source, then destination.

@@ -31,7 +31,7 @@ impl ReceiveQueue {
         self.posted.wrapping_sub(self.taken)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, id: u64, sges: &[Sge]) -> Result<(), Refusal> {
         if self.count() >= self.depth {
             return Err(Refusal::ReceiveQueueFull { depth: self.depth });
@@ -46,7 +46,7 @@ impl ReceiveQueue {
     }
 
     /// Removes the oldest request.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self) -> Option<(u64, &[Sge])> {
         if self.count() == 0 {
             return None;

@@ -23,14 +23,19 @@ impl<T: Clone> Ring<T> {
 
 impl<T> Ring<T> {
     /// The first `count` items of a row.
-    #[inline]
+    #[inline(always)]
     pub fn row(&self, index: u32, count: usize) -> &[T] {
         &self.items[(index & self.mask) as usize * self.width..][..count]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn row_mut(&mut self, index: u32, count: usize) -> &mut [T] {
         &mut self.items[(index & self.mask) as usize * self.width..][..count]
+    }
+
+    #[inline]
+    pub fn first(&self, index: u32) -> &T {
+        &self.items[(index & self.mask) as usize * self.width]
     }
 
     /// The row of a ring that is one item wide.
@@ -46,12 +51,12 @@ impl<T> Ring<T> {
 }
 
 impl<T: Copy> Ring<T> {
-    #[inline]
+    #[inline(always)]
     pub fn store(&mut self, index: u32, items: &[T]) {
-        match (self.row_mut(index, items.len()), items) {
+        match items {
             // The usual list has one item, which is not worth a call to memcpy.
-            ([only], [item]) => *only = *item,
-            (row, items) => row.copy_from_slice(items),
+            [item] => self.items[(index & self.mask) as usize * self.width] = *item,
+            _ => self.row_mut(index, items.len()).copy_from_slice(items),
         }
     }
 }

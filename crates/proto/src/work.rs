@@ -100,6 +100,12 @@ impl Action {
         !matches!(self, Self::Send { .. } | Self::Write { .. } | Self::SendInvalidate { .. })
     }
 
+    /// Whether the peer's program takes no part in it.
+    #[inline]
+    pub fn is_one_sided(&self) -> bool {
+        matches!(self, Self::Write { immediate: None, .. } | Self::Read { .. })
+    }
+
     /// Whether it is carried out here, and sends nothing.
     #[inline]
     pub fn is_local(&self) -> bool {
@@ -115,13 +121,9 @@ impl Action {
     /// Whether a queue pair of `service` can do it.
     #[inline]
     pub fn suits(&self, service: Service) -> bool {
-        match service {
-            Service::Rc | Service::Xrc => true,
-            Service::Uc => {
-                matches!(self, Self::Send { .. } | Self::Write { .. }) || self.is_local()
-            }
-            Service::Ud => matches!(self, Self::Send { .. }),
-        }
+        service.is_reliable()
+            || matches!(self, Self::Send { .. })
+            || service == Service::Uc && (matches!(self, Self::Write { .. }) || self.is_local())
     }
 
     #[inline]

@@ -57,7 +57,7 @@ pub struct Ring<'a, const LINES: usize> {
 }
 
 impl<'a, const LINES: usize> Ring<'a, LINES> {
-    #[inline]
+    #[inline(always)]
     fn record(self, position: u64, lines: usize) -> Option<&'a [Line]> {
         self.lines[position as usize % LINES..].get(..lines)
     }
@@ -98,7 +98,7 @@ impl Writer {
     }
 
     /// The lines of the next record, if they are free and `spare` more besides.
-    #[inline]
+    #[inline(always)]
     pub fn reserve<'a, const LINES: usize>(
         &mut self,
         ring: Ring<'a, LINES>,
@@ -124,7 +124,7 @@ impl Writer {
     }
 
     /// Hands the reserved record to the reader.
-    #[inline]
+    #[inline(always)]
     pub fn publish<const LINES: usize>(&mut self, ring: Ring<'_, LINES>, lines: usize, label: u32) {
         let (start, end) = (self.position, self.position + lines as u64);
         if end < self.dirty_until {
@@ -139,7 +139,7 @@ impl Writer {
     }
 
     /// Whether the caller must wake the reader for what it has published. True once for each sleep.
-    #[inline]
+    #[inline(always)]
     pub fn must_wake<const LINES: usize>(&self, ring: Ring<'_, LINES>) -> bool {
         let attention = &ring.control.attention.0;
         if attention.load(Relaxed) == Attention::Polling as u32 {
@@ -170,14 +170,14 @@ pub struct Reader {
 
 impl Reader {
     /// The label of the next record, if it has arrived.
-    #[inline]
+    #[inline(always)]
     pub fn peek<const LINES: usize>(&self, ring: Ring<'_, LINES>) -> Option<u32> {
         let word = ring.first_word(self.position).load(Acquire);
         ((word >> 32) as u32 == tag(self.position)).then_some(word as u32)
     }
 
     /// The next record, unless the length taken from its label is impossible.
-    #[inline]
+    #[inline(always)]
     pub fn record<'a, const LINES: usize>(
         &self,
         ring: Ring<'a, LINES>,

@@ -121,6 +121,9 @@ const CODES: [[u8; 4]; Operation::FetchAdd as usize + 1] = {
 };
 
 impl Opcode {
+    /// RC's messages of one packet.
+    pub const SEND_ONLY: Self = Self(0x04);
+    pub const WRITE_ONLY: Self = Self(0x0a);
     /// RC's ACK and NAK.
     pub const ACKNOWLEDGE: Self = Self(0x11);
     /// RoCEv2's congestion notification packet.
@@ -129,7 +132,7 @@ impl Opcode {
     pub const EXPLANATION: Self = Self(0xc0);
 
     /// The opcode of the packet at `position` in a message that does `operation`.
-    #[inline]
+    #[inline(always)]
     pub fn new(service: Service, operation: Operation, position: Position) -> Self {
         let column = usize::from(position.first) * 2 + usize::from(position.last);
         Self(service as u8 | CODES[operation as usize][column])
@@ -158,7 +161,7 @@ impl Opcode {
     }
 
     /// The opcode's parts, if the service has such an operation.
-    #[inline]
+    #[inline(always)]
     pub fn meaning(self) -> Option<(Service, Operation, Position)> {
         let service = match self.0 {
             0x00..=0x1f => Service::Rc,

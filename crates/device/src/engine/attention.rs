@@ -161,16 +161,14 @@ impl Duty {
 
 impl Engine {
     /// Does the device's work for a program that polls `cq`. True if it should then yield its core.
-    #[inline]
+    #[inline(always)]
     pub fn on_poll(&mut self, cq: CqId) -> bool {
         if self.adapter.completions_waiting(cq) == 0 {
             let found = self.step();
             *if found { &mut self.duty.round_found.0 } else { &mut self.duty.round_found.1 } = true;
         }
         self.duty.polls = self.duty.polls.wrapping_add(1);
-        if !self.duty.is_leased() && self.adapter.has_output() {
-            self.mind_backlog();
-        }
+        self.mind_backlog();
         self.duty.polls.is_multiple_of(ROUND) && self.end_round(cq)
     }
 
@@ -229,18 +227,19 @@ impl Engine {
     }
 
     /// Sees to it that someone will send what a call of the program's could not.
-    #[inline]
+    #[inline(always)]
     pub(super) fn mind_backlog(&mut self) {
         if (self.adapter.has_output() || self.fabric.udp.sender.has_output())
             && !self.duty.is_leased()
         {
-            let now = system::now();
-            if self.duty.expects_sleep() {
-                self.duty.wake_for(Some(now))
-            } else {
-                self.take_lease(now)
-            }
+            self.arrange_for_backlog();
         }
+    }
+
+    #[inline(never)]
+    fn arrange_for_backlog(&mut self) {
+        let now = system::now();
+        if self.duty.expects_sleep() { self.duty.wake_for(Some(now)) } else { self.take_lease(now) }
     }
 
     /// The program has armed a queue, and so may be about to sleep.

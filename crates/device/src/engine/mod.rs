@@ -96,7 +96,7 @@ impl Engine {
     }
 
     /// Follows up on anything done to the adapter. Says whether there is more that could be sent now.
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self) -> bool {
         // Before the peer hears of an error, direct copies are shut out.
         if self.adapter.has_events() {
@@ -107,7 +107,7 @@ impl Engine {
         unfinished
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish_sending(&mut self) {
         self.fabric.flush();
         if self.fabric.udp.sender.unsent.is_some() {
@@ -142,7 +142,7 @@ impl Engine {
     }
 
     /// Sends what was posted to a queue pair.
-    #[inline]
+    #[inline(always)]
     pub fn ring_doorbell(&mut self, qp: QpId) {
         if self.fabric.udp.is_open() {
             self.adapter.set_time(system::now());

@@ -105,7 +105,7 @@ impl LocalLink {
     }
 
     /// The key of the ring to `name`, which is made if need be.
-    #[inline]
+    #[inline(never)]
     fn reach(&mut self, name: Name) -> Result<usize, Errno> {
         if self.outbound.get(self.recent).is_none_or(|ring| ring.name != name) {
             self.recent = match self.by_name.get(&name) {
@@ -145,16 +145,19 @@ impl LocalLink {
         ring.send(packet)
     }
 
-    /// The ring last sent on, if it leads to `block`.
+    /// The ring to a block of queue pair numbers, for sending on.
     #[inline(always)]
-    pub fn recent_ring(&mut self, block: u32) -> Option<&mut Outbound> {
-        let ring = self.outbound.get_mut(self.recent).filter(|ring| ring.leads_to(block))?;
+    pub fn ring_to(&mut self, block: u32) -> Option<&mut Outbound> {
+        if self.outbound.get(self.recent).is_none_or(|ring| !ring.leads_to(block)) {
+            self.reach(Name::Block(block)).ok()?;
+        }
+        let ring = self.outbound.get_mut(self.recent)?;
         ring.note_use(self.recent, &mut self.unannounced);
         Some(ring)
     }
 
     /// Wakes the readers that need it for what was sent.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&mut self) {
         while let Some(key) = self.unannounced.pop() {
             if let Some(ring) = self.outbound.get_mut(key) {

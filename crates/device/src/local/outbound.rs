@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use verbatim_proto::{Access, Direct, Full, Outgoing, Remote, Source, Time};
 use verbatim_ring::Writer;
-use verbatim_wire::{Opcode, Route};
+use verbatim_wire::{Header, Opcode, Route};
 
 use super::direct::Copier;
 use super::names::Name;
@@ -36,6 +36,11 @@ const TRUST: u8 = 16;
 /// A request this soon after a direct copy is part of a stream, which the ring carries far faster.
 const STREAM_GAP: Duration = Duration::from_nanos(400);
 
+#[inline(always)]
+fn spare(is_acknowledgement: bool) -> usize {
+    if is_acknowledgement { 0 } else { RESERVED_LINES }
+}
+
 /// What a look at the reader's progress found.
 #[derive(Clone, Copy, Debug, Default)]
 struct Look {
@@ -51,7 +56,7 @@ pub struct Outbound {
     pub socket: PeerSocket,
     segment: Mapping,
     writer: Writer,
-    route: Option<Route>,
+    route: Route,
     /// Where the last record that is not an acknowledgement ends.
     requests_end: u64,
     /// Whether records were published since the reader was last checked on.
@@ -80,7 +85,7 @@ impl Outbound {
             socket,
             segment,
             writer: Writer::default(),
-            route: None,
+            route: Route::default(),
             requests_end: 0,
             unannounced: false,
             full: None,
@@ -107,29 +112,76 @@ impl Outbound {
         }
     }
 
+    /// Whether the reader takes the next packet to be on `route`.
+    #[inline(always)]
+    pub fn is_on(&self, route: &Route) -> bool {
+        let words = |route: &Route| -> [u64; 5] { zerocopy::transmute!(*route) };
+        let (own, given) = (words(&self.route), words(route));
+        (0..5).fold(0, |differences, index| differences | own[index] ^ given[index]) == 0
+    }
+
     #[inline(always)]
     pub fn send(&mut self, packet: &Outgoing<'_>) -> Result<(), Full> {
         let is_acknowledgement = packet.header.opcode.is_acknowledgement();
-        let spare = if is_acknowledgement { 0 } else { RESERVED_LINES };
-        if self.route.as_ref() != Some(&packet.path.route)
-            && !self.set_route(&packet.path.route, spare)
+        if !self.is_on(&packet.path.route)
+            && !self.set_route(&packet.path.route, is_acknowledgement)
         {
             return self.no_room(packet.header.opcode);
         }
-        let (ring, label) = (self.segment.ring(), Label::Packet { length: packet.length });
-        let Some(record) = self.writer.reserve(ring, label.lines(), spare) else {
-            return self.no_room(packet.header.opcode);
-        };
-        let (to, length) = (segment::payload(record, packet.length), packet.length);
-        // SAFETY: the record has the lines that its label, and so this payload, needs.
-        unsafe {
-            if length >= LONG_PAYLOAD && self.pace.bypasses_cache(length, system::now) {
-                memory::gather_past_cache(packet.source, to, length);
-            } else {
-                memory::gather(packet.source, to, length);
-            }
+        self.write(packet, is_acknowledgement)
+    }
+
+    /// Sends a packet on the route that the ring is on.
+    #[inline(always)]
+    pub fn write(&mut self, packet: &Outgoing<'_>, is_acknowledgement: bool) -> Result<(), Full> {
+        let &Outgoing { ref header, source, length, .. } = packet;
+        if length <= segment::FIRST_LINE_PAYLOAD {
+            // The same as below, but compiled knowing that the record is one line.
+            return self.write_record(
+                header,
+                length,
+                is_acknowledgement,
+                #[inline(always)]
+                |_, to| {
+                    // SAFETY: the record has room for the payload.
+                    unsafe { memory::gather(source, to, length) }
+                },
+            );
         }
-        segment::store(record, &packet.header);
+        // SAFETY: the record has room for the payload.
+        self.write_record(
+            header,
+            length,
+            is_acknowledgement,
+            #[inline(always)]
+            |pace, to| unsafe {
+                let past_cache = length >= LONG_PAYLOAD && pace.bypasses_cache(length, system::now);
+                match source {
+                    Source::Memory(&[span]) if past_cache => {
+                        memory::copy_past_cache(span, to, length)
+                    }
+                    _ => memory::gather(source, to, length),
+                }
+            },
+        )
+    }
+
+    /// `fill` gets the place for `length` bytes of payload.
+    #[inline(always)]
+    fn write_record(
+        &mut self,
+        header: &Header,
+        length: usize,
+        is_acknowledgement: bool,
+        fill: impl FnOnce(&mut Pace, *mut u8),
+    ) -> Result<(), Full> {
+        let (ring, label) = (self.segment.ring(), Label::Packet { length });
+        let Some(record) = self.writer.reserve(ring, label.lines(), spare(is_acknowledgement))
+        else {
+            return self.no_room(header.opcode);
+        };
+        fill(&mut self.pace, segment::payload(record, length));
+        segment::store(record, header);
         self.writer.publish(ring, label.lines(), label.pack());
         memory::prepare_to_write(self.writer.line_ahead(ring, LINES_AHEAD));
         if !is_acknowledgement {
@@ -139,12 +191,14 @@ impl Outbound {
     }
 
     #[inline(never)]
-    fn set_route(&mut self, route: &Route, spare: usize) -> bool {
+    fn set_route(&mut self, route: &Route, is_acknowledgement: bool) -> bool {
         let ring = self.segment.ring();
-        let Some(record) = self.writer.reserve(ring, 1, spare) else { return false };
+        let Some(record) = self.writer.reserve(ring, 1, spare(is_acknowledgement)) else {
+            return false;
+        };
         segment::store(record, route);
         self.writer.publish(ring, 1, Label::Route.pack());
-        self.route = Some(*route);
+        self.route = *route;
         true
     }
 

@@ -24,6 +24,9 @@ pub const PAYLOAD_MOST: usize = 32 * 1024;
 /// The words of a header or a route, which follow a record's first word.
 const VALUE_WORDS: usize = 5;
 
+/// The most payload that shares one line with its header.
+pub const FIRST_LINE_PAYLOAD: usize = LINE_BYTES - payload_offset(0);
+
 #[repr(C)]
 pub struct Segment {
     control: Control,
@@ -70,8 +73,8 @@ impl Label {
     #[inline]
     pub const fn lines(self) -> usize {
         match self {
+            Self::Packet { length: ..=FIRST_LINE_PAYLOAD } | Self::Route => 1,
             Self::Packet { length } => (payload_offset(length) + length).div_ceil(LINE_BYTES),
-            Self::Route => 1,
         }
     }
 }

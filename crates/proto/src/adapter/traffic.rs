@@ -11,6 +11,8 @@ use crate::{Access, Cause, Grant, Hop, Incoming, Link, Memory, Outgoing, QpId, S
 /// One call to `transmit` gives each hop this many turns, so that it never runs long.
 const TURNS_PER_CALL: usize = 16;
 
+const ANY_OPCODE: u8 = 0xff;
+
 impl Adapter {
     /// Handles a packet, or says why it was turned away. Replies leave with the next `transmit`.
     ///
@@ -21,8 +23,25 @@ impl Adapter {
         packet: &Incoming<'_, M::Payload>,
         memory: &mut M,
     ) -> Result<(), Cause> {
-        let (opcode, number) = (packet.header.opcode, packet.header.dest_qp);
-        let (Some(meaning), Some(&id)) = (opcode.meaning(), self.numbers.get(&number)) else {
+        // The same code, compiled apart for the commonest packets with all that they imply known.
+        match packet.header.opcode {
+            Opcode::ACKNOWLEDGE => self.receive_as::<M, { Opcode::ACKNOWLEDGE.0 }>(packet, memory),
+            Opcode::SEND_ONLY => self.receive_as::<M, { Opcode::SEND_ONLY.0 }>(packet, memory),
+            Opcode::WRITE_ONLY => self.receive_as::<M, { Opcode::WRITE_ONLY.0 }>(packet, memory),
+            _ => self.receive_as::<M, ANY_OPCODE>(packet, memory),
+        }
+    }
+
+    #[inline(never)]
+    fn receive_as<M: Memory, const OPCODE: u8>(
+        &mut self,
+        packet: &Incoming<'_, M::Payload>,
+        memory: &mut M,
+    ) -> Result<(), Cause> {
+        let opcode = if OPCODE == ANY_OPCODE { packet.header.opcode } else { Opcode(OPCODE) };
+        let (Some(meaning), Some(&id)) =
+            (opcode.meaning(), self.numbers.get(&packet.header.dest_qp))
+        else {
             return self.receive_unusual(packet, memory);
         };
         let qp = &mut self.qps[id.0 as usize];
@@ -130,6 +149,11 @@ impl Adapter {
     /// Starts sending what was posted to a queue pair.
     #[inline]
     pub fn ring_doorbell(&mut self, id: QpId, link: &mut impl Link) {
+        // Short messages leave here, without the cost of a whole turn.
+        let qp = &mut self.qps[id.0 as usize];
+        if self.turns.is_empty() && qp.requester.send_run(link, &qp.context, &mut self.shared) {
+            return;
+        }
         self.serve(id, link);
         if !self.turns.is_empty() {
             self.take_turns(link);
@@ -143,13 +167,17 @@ impl Adapter {
     }
 
     /// Sends what the links have room for. Returns whether some is left that was not for lack of room.
-    #[inline]
+    #[inline(always)]
     pub fn transmit(&mut self, link: &mut impl Link) -> bool {
         for index in 0..self.touched.len() {
             let id = self.touched[index];
             if let Some(qp) = self.qps.get_mut(id.0 as usize) {
                 qp.touched = false;
-                self.serve(id, link);
+                // Most often an acknowledgement is all there is, and it never waits in line.
+                let _ = qp.responder.acknowledge(link, &qp.context);
+                if qp.responder.has_output() || qp.requester.has_output() {
+                    self.serve(id, link);
+                }
             }
         }
         self.touched.clear();
@@ -163,15 +191,13 @@ impl Adapter {
     }
 
     /// Gives a queue pair a turn now, unless others wait for its hop.
-    #[inline]
+    #[inline(never)]
     fn serve(&mut self, id: QpId, link: &mut impl Link) {
         let qp = &mut self.qps[id.0 as usize];
         let context = &qp.context;
         if !self.turns.is_empty() && context.spec.service != Service::Ud {
             let hop = link.offer(&context.path, context.attributes.dest_qp).hop;
             if self.turns.iter().any(|(busy, _)| *busy == hop) {
-                // Acknowledgements have room of their own. If that is full too, the turn sends it.
-                let _ = qp.responder.acknowledge(link, context);
                 qp.requester.watch_over(context, &mut self.shared);
                 if qp.responder.has_output() || qp.requester.has_output() {
                     self.line_up(id, hop);
@@ -194,6 +220,7 @@ impl Adapter {
         }
     }
 
+    #[inline(never)]
     fn take_turns(&mut self, link: &mut impl Link) -> bool {
         let mut unfinished = false;
         for index in 0..self.turns.len() {

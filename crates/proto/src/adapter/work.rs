@@ -45,7 +45,7 @@ impl Posting<'_> {
         post(self).inspect_err(|_| self.qp.requester.take_back(before))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, id: u64, sges: &[Sge]) -> Result<(), Refusal> {
         self.qp.responder.post(id, sges, &self.qp.context, self.shared)
     }
@@ -69,7 +69,7 @@ impl Adapter {
     }
 
     /// Hands `each` up to `most` completions, with their places, and returns how many.
-    #[inline]
+    #[inline(always)]
     pub fn poll(
         &mut self,
         cq: CqId,

@@ -88,6 +88,23 @@ impl SendQueue {
         self.sges.row(index, self.requests.at(index).sge_count.unwrap_or(0).into())
     }
 
+    /// Completes the oldest requests, as far as they were sent, end by `end` and need no completion.
+    #[inline(always)]
+    pub fn pass_unsignalled(&mut self, end: u64, reached: &mut u64) {
+        let mut index = self.completed;
+        while index != self.sending {
+            let request = self.requests.at(index);
+            if request.end_psn > end
+                || request.flags.contains(SendFlags::SIGNALED)
+                || request.action.fetches()
+            {
+                break;
+            }
+            (index, *reached) = (index.wrapping_add(1), request.end_psn);
+        }
+        self.completed = index;
+    }
+
     pub fn clear(&mut self) {
         (self.freed, self.completed, self.sending, self.posted) = (0, 0, 0, 0);
     }

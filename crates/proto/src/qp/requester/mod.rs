@@ -2,6 +2,7 @@
 
 mod extended;
 mod reply;
+mod run;
 mod timer;
 mod transmit;
 mod window;

@@ -10,7 +10,7 @@ use crate::qp::{Broken, Context, psn};
 use crate::{Access, Action, Cause, Incoming, Memory, Payload, Status};
 
 impl Requester {
-    #[inline]
+    #[inline(always)]
     pub fn reply<M: Memory>(
         &mut self,
         operation: Operation,
@@ -38,11 +38,14 @@ impl Requester {
     }
 
     /// Completes what lies before `end`. False if a read or atomic there still lacks its data.
-    #[inline]
+    #[inline(always)]
     fn acknowledge(&mut self, end: u64, context: &mut Context, shared: &mut Shared) -> bool {
         let mut reached = self.flight.acknowledged;
         while reached < end {
-            let Some(request) = self.queue.oldest().filter(|it| !it.action.fetches()) else {
+            self.queue.pass_unsignalled(end, &mut reached);
+            let Some(request) =
+                self.queue.oldest().filter(|it| reached < end && !it.action.fetches())
+            else {
                 break;
             };
             reached = end.min(request.end_psn);
@@ -56,7 +59,7 @@ impl Requester {
         reached == end
     }
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, to: u64, context: &mut Context, shared: &mut Shared) {
         let flight = &mut self.flight;
         let newly = to - flight.acknowledged;
@@ -85,6 +88,7 @@ impl Requester {
     }
 
     /// Places a reply's data, which belongs at the oldest unacknowledged sequence number.
+    #[inline(never)]
     fn take_data<M: Memory>(
         &mut self,
         operation: Operation,

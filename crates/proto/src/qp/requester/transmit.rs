@@ -1,6 +1,6 @@
 //! Turning requests into packets.
 
-use verbatim_wire::{Header, MULTICAST_QP, Operation, Position, Service};
+use verbatim_wire::{Header, MULTICAST_QP, Opcode, Operation, Position, Service};
 
 use super::Requester;
 use crate::adapter::Shared;
@@ -16,7 +16,7 @@ use crate::{
 const READ_PIECE_BYTES: usize = 64 * 1024;
 
 /// Each packet counts for this much of a turn, on top of its payload.
-const PACKET_COST: usize = 64;
+pub(super) const PACKET_COST: usize = 64;
 
 /// What came of trying to send one packet.
 enum Step {
@@ -41,6 +41,9 @@ impl Requester {
         shared: &mut Shared,
     ) -> Result<Turn, Broken> {
         if !self.has_output() || self.watch.is_paused() {
+            return Ok(Turn::Done);
+        }
+        if self.send_run(link, context, shared) {
             return Ok(Turn::Done);
         }
         let mut spent = 0;
@@ -138,7 +141,7 @@ impl Requester {
         let header = Header {
             dest_qp: if multicast { MULTICAST_QP } else { to.qp_number },
             key: to.qkey,
-            ..header(request, Position::ONLY, self.flight.next, context)
+            ..header(request, context.spec.service, Position::ONLY, self.flight.next, context)
         };
         let hop = link.offer(&to.path, header.dest_qp).hop;
         if link.send(&Outgoing { path: &to.path, header, source, length }).is_err() {
@@ -165,8 +168,7 @@ impl Requester {
         let offer = link.offer(&context.path, context.attributes.dest_qp);
         let mut flags = 0;
         let alone = self.queue.posted.wrapping_sub(self.queue.completed) == 1;
-        let one_sided = matches!(request.action, Action::Write { .. } | Action::Read { .. });
-        if alone && one_sided && first && psn == self.flight.sent {
+        if alone && request.action.is_one_sided() && first && psn == self.flight.sent {
             match self.try_directly(link, context, shared)? {
                 Direct::Done => {
                     self.flight.after_direct = request.end_psn;
@@ -204,7 +206,7 @@ impl Requester {
         }
         let mut spans = Spans::new();
         let source = self.source((offset, length), Access::empty(), &mut spans, context, shared)?;
-        let mut header = header(request, position, psn, context);
+        let mut header = header(request, context.spec.service, position, psn, context);
         header.flags |= flags;
         if link.send(&Outgoing { path: &context.path, header, source, length }).is_err() {
             return Ok(Step::Blocked(offer.hop));
@@ -241,7 +243,7 @@ impl Requester {
         }
         self.source((offset, 0), Access::LOCAL_WRITE, &mut Spans::new(), context, shared)?;
 
-        let mut header = header(request, Position::ONLY, psn, context);
+        let mut header = header(request, context.spec.service, Position::ONLY, psn, context);
         header.flags |= flags | Header::ACK_REQUEST;
         header.address = header.address.wrapping_add(offset as u64);
         header.length = asked as u32;
@@ -336,7 +338,13 @@ fn checked_length(request: &Request, limit: u32) -> Result<usize, Unsendable> {
 }
 
 #[inline(always)]
-fn header(request: &Request, position: Position, psn: u64, context: &Context) -> Header {
+pub(super) fn header(
+    request: &Request,
+    service: Service,
+    position: Position,
+    psn: u64,
+    context: &Context,
+) -> Header {
     let (operation, remote, immediate) = match request.action {
         Action::Send { immediate: None } => (Operation::Send, Remote::default(), 0),
         Action::Send { immediate: Some(data) } => {
@@ -356,6 +364,7 @@ fn header(request: &Request, position: Position, psn: u64, context: &Context) ->
     };
     let solicited = position.last && request.flags.contains(SendFlags::SOLICITED);
     Header {
+        opcode: Opcode::new(service, operation, position),
         flags: if solicited { Header::SOLICITED } else { 0 },
         address: remote.address,
         key: remote.key,

@@ -54,6 +54,7 @@ fn read_of(header: &Header, repeated: bool) -> ReplyData {
 }
 
 impl Responder {
+    #[inline(never)]
     pub(super) fn take_fetch<M: Memory>(
         &mut self,
         operation: Operation,

@@ -229,6 +229,7 @@ impl Responder {
         Ok(())
     }
 
+    #[inline(never)]
     pub(super) fn take_datagram<M: Memory>(
         &mut self,
         operation: Operation,

@@ -117,7 +117,7 @@ impl Responder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(
         &mut self,
         id: u64,

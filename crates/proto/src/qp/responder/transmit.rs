@@ -32,7 +32,7 @@ impl Responder {
         self.sequence.replies.front().map(|reply| reply.psn)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::qp) fn transmit(
         &mut self,
         link: &mut impl Link,
@@ -52,7 +52,7 @@ impl Responder {
     }
 
     /// Sends the acknowledgement that is due, unless data must go before it.
-    #[inline]
+    #[inline(always)]
     pub fn acknowledge(&mut self, link: &mut impl Link, context: &Context) -> Result<(), Full> {
         let sequence = &mut self.sequence;
         let Some((psn, syndrome)) = sequence.acknowledgement else { return Ok(()) };
@@ -68,6 +68,7 @@ impl Responder {
         Ok(())
     }
 
+    #[inline(never)]
     fn send_data(
         &mut self,
         link: &mut impl Link,
