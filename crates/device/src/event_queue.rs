@@ -95,6 +95,9 @@ pub fn wait_for_event(fd: RawFd) -> io::Result<()> {
     unsafe extern "C-unwind" {
         fn read(fd: RawFd, buffer: *mut u64, length: usize) -> isize;
     }
+    // Optimising across crates merges this declaration with libc's, which says that it cannot
+    // unwind. Through a pointer that the optimiser cannot follow, ours holds.
+    let read = std::hint::black_box(read as unsafe extern "C-unwind" fn(_, _, _) -> _);
     let mut count = 0;
     // SAFETY: the buffer has the eight bytes asked for.
     if unsafe { read(fd, &mut count, 8) } < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
