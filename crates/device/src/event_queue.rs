@@ -97,7 +97,8 @@ pub fn wait_for_event(fd: RawFd) -> io::Result<()> {
     }
     // Optimising across crates merges this declaration with libc's, which says that it cannot
     // unwind. Through a pointer that the optimiser cannot follow, ours holds.
-    let read = std::hint::black_box(read as unsafe extern "C-unwind" fn(_, _, _) -> _);
+    let read: unsafe extern "C-unwind" fn(RawFd, *mut u64, usize) -> isize = read;
+    let read = std::hint::black_box(read);
     let mut count = 0;
     // SAFETY: the buffer has the eight bytes asked for.
     if unsafe { read(fd, &mut count, 8) } < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
