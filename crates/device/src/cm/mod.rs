@@ -114,6 +114,7 @@ impl Engine {
     fn start_cm(&mut self) -> Result<(), Refusal> {
         if self.cm.running.is_none() {
             let block = self.numbers.take(&mut self.fabric.local, &mut self.random)? >> BLOCK_BITS;
+            self.fabric.local.home = block;
             let (guid, seed) = (self.port.guid, self.random.random());
             let mut gsi =
                 Gsi::new(Manager::new(Config { guid, comm_ids: comm_ids_of(block), seed }));

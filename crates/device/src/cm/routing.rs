@@ -25,7 +25,9 @@ pub fn comm_ids_of(block: u32) -> RangeInclusive<u32> {
 pub fn owner(link: &mut LocalLink, message: &Message) -> Result<Option<Name>, Errno> {
     match Recipient::of(message) {
         Recipient::Listener { service, address } => {
-            link.first_held(&Scope::covering(address).map(|scope| Name::Listener(service, scope)))
+            let names = Scope::covering(address).map(|scope| Name::Listener(service, scope));
+            // Servers count on a client's next request coming after its last confirmation.
+            Ok(link.first_held(&names)?.map(|name| link.home_of(name)))
         }
         Recipient::Owner(comm_id) => link.first_held(&[Name::Block(comm_id >> ID_BITS)]),
         Recipient::Nobody => Ok(None),

@@ -119,6 +119,10 @@ impl Inbound {
         }
     }
 
+    pub fn tell_home(&self, block: u32) {
+        self.segment.home.0.store(block.into(), Relaxed);
+    }
+
     pub fn announce(&self, attention: Attention) {
         self.reader.announce(self.segment.ring(), attention);
     }

@@ -57,6 +57,8 @@ pub struct LocalLink {
     /// Rings with records that their readers may not know of.
     unannounced: Vec<usize>,
     multicast: Multicast,
+    /// The block by which this process's connection manager is known, or 0.
+    pub home: u32,
 }
 
 impl LocalLink {
@@ -90,6 +92,13 @@ impl LocalLink {
         if let Some(&ring) = self.by_name.get(&name) {
             self.disconnect(ring);
         }
+    }
+
+    /// The block of the process that holds `name`, if that is known, and otherwise `name`. Sending
+    /// there keeps a packet in order with the others to that process.
+    pub fn home_of(&mut self, name: Name) -> Name {
+        let home = self.reach(name).ok().and_then(|key| self.outbound[key].home());
+        home.filter(|home| self.reach(*home).is_ok()).unwrap_or(name)
     }
 
     /// The one of `names` that has a holder, at no cost if it has been sent to before.

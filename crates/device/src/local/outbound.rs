@@ -221,6 +221,13 @@ impl Outbound {
         }
     }
 
+    /// The reader's block, once it has told it and read all that was sent here.
+    pub fn home(&mut self) -> Option<Name> {
+        let block = self.segment.home.0.load(Relaxed) as u32;
+        let is_drained = self.writer.consumed(self.segment.ring()) == self.writer.position();
+        (block != 0 && is_drained).then_some(Name::Block(block))
+    }
+
     pub fn ask_for_room(&mut self) {
         if self.writer.consumed(self.segment.ring()) < self.writer.position() {
             self.writer.ask_for_room(self.segment.ring());

@@ -134,6 +134,7 @@ impl LocalLink {
                     return;
                 };
                 let ring = Inbound::new(socket, segment, random.next_u64());
+                ring.tell_home(self.home);
                 ring.announce(if receivers.polling {
                     Attention::Polling
                 } else {
@@ -168,6 +169,7 @@ impl LocalLink {
         self.receivers.listeners.remove(&key);
         let mut connection = self.receivers.connections.remove(key);
         if let Connection::Open(ring) = &mut connection {
+            ring.tell_home(0);
             ring.revoke();
         }
         self.receivers.abandoned.retain(|(abandoned, _)| *abandoned != key);

@@ -13,7 +13,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::direct::DirectPage;
 
 /// The first message on a connection. Change the number with anything in this file's layouts.
-pub const HELLO: &[u8] = b"verbatim local link 1";
+pub const HELLO: &[u8] = b"verbatim local link 2";
 
 /// Small enough to stay in a core's cache, which halves the cost of each copy.
 pub const LINES: usize = 256 * 1024 / LINE_BYTES;
@@ -32,6 +32,8 @@ pub struct Segment {
     control: Control,
     /// When the reader last found its rings empty while looking at them without pause.
     pub idle_at: Apart<AtomicU64>,
+    /// The block by which the reader's connection manager is known, or 0.
+    pub home: Apart<AtomicU64>,
     pub direct: DirectPage,
     lines: [Line; LINES + Label::Packet { length: PAYLOAD_MOST }.lines()],
 }

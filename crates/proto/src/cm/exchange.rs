@@ -34,6 +34,10 @@ pub const WINDOW: usize = 128;
 /// A message that is not answered leaves the window after this, so no peer can block others.
 const FLIGHT_TIME: Duration = INTERVAL_FIRST;
 
+/// How long a request that finds no listener goes on trying. Programs such as perftest tell their
+/// client to connect and only then listen, and win that race on Linux because resolving is slow.
+pub const LISTENER_GRACE: Duration = Duration::from_millis(100);
+
 /// Datagrams kept for a general services queue pair that takes none.
 const OUTBOX_MAX: usize = 1 << 16;
 
@@ -55,6 +59,7 @@ struct Exchange {
     phase: Phase,
     /// From the last attempt to the next. Zero before the first.
     interval: Duration,
+    started: Time,
     wake: Time,
     deadline: Time,
     extended: bool,
@@ -95,6 +100,7 @@ impl Exchanges {
             datagram: Box::new(datagram),
             phase: Phase::Resting,
             interval: Duration::ZERO,
+            started: now,
             wake: now,
             deadline: now + PATIENCE,
             extended: false,
@@ -114,6 +120,17 @@ impl Exchanges {
         }
         exchange.interval = INTERVAL_MAX;
         self.put(comm_id, exchange, Phase::Resting, now + INTERVAL_MAX);
+    }
+
+    /// Sends a request again shortly, unless its [`LISTENER_GRACE`] is over.
+    pub fn wait_for_listener(&mut self, now: Time, comm_id: CommId) -> bool {
+        let is_early = |exchange: &Exchange| now - exchange.started < LISTENER_GRACE;
+        let early = self.exchanges.get(&comm_id).is_some_and(is_early);
+        if early && let Some(mut exchange) = self.take(now, comm_id) {
+            exchange.interval = INTERVAL_FIRST;
+            self.put(comm_id, exchange, Phase::Resting, now + INTERVAL_FIRST);
+        }
+        early
     }
 
     /// Whether the connection's message has yet to leave for the first time.

@@ -41,7 +41,7 @@ use connection::Connection;
 pub use connection::State;
 pub use error::Error;
 use exchange::Exchanges;
-pub use exchange::{PATIENCE, WINDOW};
+pub use exchange::{LISTENER_GRACE, PATIENCE, WINDOW};
 pub use gsi::{Gsi, GsiCounters, STALL_TIME, Saboteur, Signal};
 use listeners::Listeners;
 pub use listeners::{BACKLOG_MAX, Binding};

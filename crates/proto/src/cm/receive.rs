@@ -1,7 +1,9 @@
 //! Datagrams that arrive for a connection. Nothing in them is trusted.
 
 use verbatim_wire::Route;
-use verbatim_wire::mad::{Drep, Dreq, Mad, Message, Mra, Rej, Rep, SidrRep, reason, subject};
+use verbatim_wire::mad::{
+    Drep, Dreq, Mad, Message, Mra, Rej, Rep, SidrRep, reason, sidr_status, subject,
+};
 
 use super::{CommId, Datagram, Ece, EventKind, Manager, Params, REJ_DATA, State};
 use crate::Time;
@@ -86,8 +88,11 @@ impl Manager {
             0 => *self.by_remote_id.get(&(rej.local_id, origin.way_back.destination))?,
             own => own,
         };
-        let (comm_id, _) = self.find(origin, own, rej.local_id)?;
-        self.abort(now, comm_id, rej.reason, &rej.private_data);
+        let (comm_id, state) = self.find(origin, own, rej.local_id)?;
+        let found_nobody = state == State::ReqSent && rej.reason == reason::INVALID_SERVICE_ID;
+        if !(found_nobody && self.exchanges.wait_for_listener(now, comm_id)) {
+            self.abort(now, comm_id, rej.reason, &rej.private_data);
+        }
         Some(())
     }
 
@@ -186,6 +191,9 @@ impl Manager {
         let found = self.find(origin, rep.request_id, 0);
         let (comm_id, _) = found.filter(|&(_, state)| state == State::SidrSent)?;
         let SidrRep { status, qp, qkey, .. } = *rep;
+        if status == sidr_status::UNSUPPORTED && self.exchanges.wait_for_listener(now, comm_id) {
+            return Some(());
+        }
         let private_data = rep.private_data.as_slice().into();
         self.report(comm_id, EventKind::Resolved { status, qp, qkey, private_data });
         self.enter_time_wait(now, comm_id);

@@ -68,6 +68,22 @@ fn a_port_with_no_listener_rejects_with_reason_8_and_148_zeros() {
 }
 
 #[test]
+fn a_listener_that_starts_a_moment_after_the_request_still_gets_it() {
+    for transport in [Transport::Rc, Transport::Ud] {
+        let mut pair = Pair::listening();
+        let (id, params) = (pair.client.create_id(), pair.params());
+        pair.client.connect(pair.now, id, target(transport, 8), params, &[]).unwrap();
+        assert_eq!(pair.forward().len() + pair.back().len(), 2);
+        let late = pair.server.create_id();
+        pair.server.listen(late, binding("0.0.0.0:8"), transport, 0).unwrap();
+        pair.tick();
+        pair.forward();
+        assert!(pair.now - Time(0) < LISTENER_GRACE);
+        assert!(matches!(events(&mut pair.server)[..], [EventKind::Request { .. }]));
+    }
+}
+
+#[test]
 fn a_lost_request_is_repeated_and_a_lost_rejection_too() {
     let mut pair = Pair::listening();
     pair.connect();
