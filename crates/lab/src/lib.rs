@@ -7,6 +7,7 @@
 //! Everything that is started ends when its handle is dropped, or when the thread that started it ends.
 #![deny(unsafe_code)]
 
+pub mod cm;
 mod network;
 mod pair;
 mod place;

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use verbatim_lab::cm::cmtime;
 use verbatim_lab::stock::perftest_rows;
 use verbatim_lab::{Host, Lan, PATIENCE, Pair, Place, Setup, User, Verbatim, cores, words};
 
@@ -15,6 +16,8 @@ pub enum Unit {
     Gigabytes,
     /// Millions of messages a second.
     Millions,
+    /// Thousands of connections a second.
+    Thousands,
     /// Mean latency, one way.
     Microseconds,
     PercentOfCore,
@@ -26,6 +29,7 @@ impl Unit {
         match self {
             Self::Gigabytes => "GB/s",
             Self::Millions => "M/s",
+            Self::Thousands => "k/s",
             Self::Microseconds => "us",
             Self::PercentOfCore => "%",
             Self::Kibibytes => "KiB",
@@ -33,7 +37,7 @@ impl Unit {
     }
 
     pub fn more_is_better(self) -> bool {
-        matches!(self, Self::Gigabytes | Self::Millions)
+        matches!(self, Self::Gigabytes | Self::Millions | Self::Thousands)
     }
 }
 
@@ -74,6 +78,8 @@ impl Network {
 pub enum Probe {
     /// A perftest command line, over verbatim.
     Perftest(String),
+    /// `cmtime` with this many connections, counting all of its steps.
+    Cmtime(usize),
     /// The line of `verbatim bench --idle` that starts with this word.
     Idle(&'static str),
     Ucx {
@@ -95,7 +101,7 @@ pub enum Probe {
 impl Probe {
     pub fn label(&self) -> String {
         match self {
-            Self::Perftest(_) | Self::Idle(_) => "verbatim".into(),
+            Self::Perftest(_) | Self::Cmtime(_) | Self::Idle(_) => "verbatim".into(),
             Self::Ucx { test, .. } => format!("UCX {test}"),
             Self::Iperf => "iperf3".into(),
             Self::Limit(limit) => limit.name(),
@@ -153,6 +159,12 @@ impl Bench {
                 let pair = Pair::symmetric(words(&format!("{line} -F {output}")));
                 perftest_figure(&run(Place { verbatim, options, ..plain }, pair)?, unit)
             }
+            &Probe::Cmtime(connections) => {
+                let (verbatim, options) = (Some(self.verbatim.clone()), words(conditions.options));
+                let host = Host::loopback_only()?;
+                let setup = self.pinned(Place { verbatim, options, ..plain }).between(&host, &host);
+                Ok(connections as f64 / cmtime(&setup, connections)?.as_secs_f64() / 1e3)
+            }
             Probe::Idle(word) => {
                 let bench = self.verbatim.start(&plain, &["bench", "--idle"])?;
                 let report = bench.finish(PATIENCE)?.success()?.stdout;
@@ -195,10 +207,15 @@ impl Bench {
         Ok(figure)
     }
 
-    /// Runs each side on its own core, in a private network, and gives what the client printed.
-    fn run_pair(&self, place: Place, pair: Pair, conditions: Conditions) -> Result<String> {
+    fn pinned(&self, place: Place) -> Setup {
         let mut setup = Setup::both(place);
         [setup.server.core, setup.client.core] = self.cores.map(Some);
+        setup
+    }
+
+    /// Runs each side on its own core, in a private network, and gives what the client printed.
+    fn run_pair(&self, place: Place, pair: Pair, conditions: Conditions) -> Result<String> {
+        let setup = self.pinned(place);
         let outcome = match conditions.network {
             Network::Lan { mtu } => {
                 let lan = Lan::new(2, mtu)?;

@@ -81,6 +81,7 @@ pub fn all() -> Vec<Row> {
         rows.extend(on_the_wire("wire", Network::Loopback { mtu }, "--wire"));
         rows.extend(on_the_wire("lan", Network::Lan { mtu }, ""));
     }
+    rows.extend([10_000, 25_000].map(connections));
     rows.extend(sweep());
     rows.extend(limits());
     rows
@@ -108,6 +109,13 @@ fn one_host() -> Vec<Row> {
         latency("host/write-lat-8", "ib_write_lat -s 8 -n 20000")
             .beside(Probe::Limit(Limit::CrossMemoryWrite), floor(1.3)),
     ]
+}
+
+fn connections(count: usize) -> Row {
+    Row::new(format!("connect/{count}"), Unit::Thousands, Probe::Cmtime(count))
+        .within(floor(10.0))
+        .beside(Probe::Limit(Limit::TcpConnections), Target::NONE)
+        .under(Conditions { network: Network::Loopback { mtu: 65_536 }, ..Conditions::default() })
 }
 
 /// The same row as in a container that forbids `process_vm_*`, where no floor applies.

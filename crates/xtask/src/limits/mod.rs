@@ -1,5 +1,6 @@
 //! What this machine allows between two processes, with no library in the way.
 
+mod connections;
 mod memory;
 mod network;
 
@@ -28,12 +29,14 @@ pub enum Limit {
     UdpSingle,
     /// RoCE-sized datagrams, as many to a system call as fit, in GB/s
     UdpBatched,
+    /// TCP connections made and closed, in thousands a second
+    TcpConnections,
 }
 
 impl Limit {
     /// Whether it runs as a server and a client. The others fork by themselves.
     pub fn uses_network(self) -> bool {
-        matches!(self, Self::UdpLatency | Self::UdpSingle | Self::UdpBatched)
+        matches!(self, Self::UdpLatency | Self::UdpSingle | Self::UdpBatched | Self::TcpConnections)
     }
 
     pub fn name(self) -> String {
@@ -64,6 +67,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let figure = match limit {
         Limit::UdpLatency if listen => return network::echo(server()?),
         Limit::UdpSingle | Limit::UdpBatched if listen => return network::count(server()?),
+        Limit::TcpConnections if listen => return connections::accept(server()?),
+        Limit::TcpConnections => connections::rate(server()?),
         Limit::UdpLatency => network::latency(server()?),
         Limit::UdpSingle => network::bandwidth(server()?, payload, false),
         Limit::UdpBatched => network::bandwidth(server()?, payload, true),
