@@ -5,6 +5,7 @@
 //!
 //! `docs/testing.md` lists the variables that change how a whole suite runs.
 
+mod cm;
 mod completion;
 mod device;
 mod handle;
@@ -19,6 +20,6 @@ mod work;
 pub use verbatim_sys::*;
 
 pub use self::{
-    completion::*, device::*, handle::*, memory::*, pair::*, process::*, queue::*, run::*,
+    cm::*, completion::*, device::*, handle::*, memory::*, pair::*, process::*, queue::*, run::*,
     system::*, work::*,
 };
