@@ -15,7 +15,7 @@ pub fn run(node: &Node, reactor: &Reactor) {
     system::prefer_short_turns();
     node.engine.allow_residents();
     let (pulse, mut tokens) = (&*node.pulse, Vec::new());
-    let (mut beats, mut busy) = (pulse.beats.load(Relaxed), false);
+    let (mut last_beat, mut busy) = ((pulse.beats.load(Relaxed), system::now()), false);
     while !pulse.stopping.load(Relaxed) {
         tokens.clear();
         let timeout =
@@ -28,15 +28,17 @@ pub fn run(node: &Node, reactor: &Reactor) {
             );
             return;
         }
-        let before = std::mem::replace(&mut beats, pulse.beats.load(Relaxed));
-        let in_good_hands = pulse.leased.load(Relaxed) && beats != before;
+        let (start, beats) = (system::now(), pulse.beats.load(Relaxed));
+        if beats != last_beat.0 {
+            last_beat = (beats, start);
+        }
+        let in_good_hands = pulse.leased.load(Relaxed) && start - last_beat.1 < LEASE;
         if in_good_hands && tokens.iter().all(|token| *token == Token::Timer) {
             busy = false;
             continue;
         }
         let mut engine = node.engine.lock();
         tokens.iter().for_each(|token| engine.on_ready(*token));
-        let start = system::now();
         busy = engine.serve(busy, || node.engine.is_wanted(), start + SHIFT);
         drop(engine);
         // A mutex is not fair, so make sure that whoever asked for it has had it.

@@ -325,7 +325,9 @@ impl Engine {
         let found = self.step();
         self.bury_the_dead();
         self.run_timers(now);
-        if was_busy || found && self.duty.thread_spins.should_try() {
+        // A program that polled a moment ago is likely to want this core, and to do the work itself.
+        let program_is_away = now - self.duty.round_at > LEASE;
+        if was_busy || found && program_is_away && self.duty.thread_spins.should_try() {
             self.announce_polling();
             let spun = self.spin(|_| stop(), end);
             if spun.paid_off {

@@ -27,6 +27,9 @@ const STALLED_AFTER: Duration = Duration::from_millis(500);
 /// A reader that claims to poll is woken if it leaves a request alone for this long.
 const NEGLECTED_AFTER: Duration = Duration::from_micros(10);
 
+/// A message needs the reader's program anyway, so it is given this many times as long.
+const MESSAGE_PATIENCE: u32 = 20;
+
 /// A reader that found its rings empty this recently will see a record sooner than a direct copy lands.
 const ATTENTIVE_FOR: Duration = Duration::from_micros(2);
 
@@ -70,6 +73,8 @@ pub struct Outbound {
     /// Whether the reader seemed attentive and then had to be woken.
     distrust: bool,
     copied_at: Time,
+    /// Whether a lone write or read may be waiting in the ring.
+    is_urgent: bool,
 }
 
 impl Outbound {
@@ -95,6 +100,7 @@ impl Outbound {
             trust: 0,
             distrust: false,
             copied_at: Time::default(),
+            is_urgent: false,
         })
     }
 
@@ -246,7 +252,8 @@ impl Outbound {
         let before = if consumed == last.consumed { last.stuck } else { 0 };
         let stuck = before.saturating_add((consumed < self.requests_end).into());
         self.last_look = Look { at: now, consumed, stuck };
-        if stuck == 2 {
+        self.is_urgent &= stuck > 0;
+        if stuck == if self.is_urgent { 2 } else { MESSAGE_PATIENCE } {
             (self.trust, self.distrust) = (0, true);
             if self.writer.reader_is_polling(ring) {
                 self.socket.wake_peer();
@@ -262,6 +269,7 @@ impl Outbound {
         wanted: (Access, Remote),
         local: Source<'_>,
     ) -> Direct {
+        self.is_urgent = true;
         if self.copier.impossible || self.trust > 0 {
             self.trust = self.trust.saturating_sub(1);
             return Direct::Declined;
