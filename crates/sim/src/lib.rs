@@ -7,6 +7,7 @@
 
 pub mod check;
 mod dice;
+pub mod fuzz;
 mod marks;
 pub mod pair;
 mod scenario;
@@ -17,3 +18,8 @@ pub mod world;
 pub use dice::Dice;
 pub use marks::{Mark, Marks};
 pub use scenario::{Outcome, Scenario};
+
+/// A choice as the command line spells it.
+fn name_of(choice: &impl clap::ValueEnum) -> String {
+    choice.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+}

@@ -3,9 +3,10 @@
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
+use verbatim_sim::fuzz::Target;
 use verbatim_sim::world::Bug;
 use verbatim_sim::{Mark, Scenario};
 
@@ -30,12 +31,32 @@ enum Task {
         #[arg(long)]
         bug: Option<Bug>,
     },
+    /// Feed arbitrary bytes to the parsers, to live queue pairs and to the connection manager
+    Fuzz {
+        /// Run only these [default: all]
+        targets: Vec<Target>,
+        /// For how long
+        #[arg(long, default_value_t = 60)]
+        seconds: u64,
+        /// Run this seed alone [default: many, from one that the clock picks]
+        #[arg(long, conflicts_with = "seconds")]
+        seed: Option<u64>,
+    },
 }
 
 fn main() -> ExitCode {
     let passed = match Task::parse() {
         Task::Sim { seed: Some(seed), bug, .. } => replay(seed, bug),
         Task::Sim { seeds, from, bug, .. } => simulate(from..from.saturating_add(seeds), bug),
+        Task::Fuzz { targets, seconds, seed } => {
+            let targets = if targets.is_empty() { Target::value_variants() } else { &targets };
+            let clock = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+            fuzz(
+                targets,
+                seed.map_or(clock..=u64::MAX, |seed| seed..=seed),
+                Duration::from_secs(seconds),
+            )
+        }
     };
     u8::from(!passed).into()
 }
@@ -78,4 +99,19 @@ fn simulate(seeds: std::ops::Range<u64>, bug: Option<Bug>) -> bool {
         start.elapsed()
     );
     failed == 0
+}
+
+fn fuzz(targets: &[Target], seeds: std::ops::RangeInclusive<u64>, duration: Duration) -> bool {
+    let (start, mut passed) = (Instant::now(), 0);
+    for seed in seeds.take_while(|_| start.elapsed() < duration) {
+        for target in targets {
+            if let Err(violation) = target.run(seed) {
+                println!("seed {seed}: {violation}\n    replay: {}", target.replay_command(seed));
+                return false;
+            }
+        }
+        passed += 1;
+    }
+    println!("{passed} seeds passed in each of {targets:?}");
+    true
 }

@@ -18,6 +18,8 @@ marks! {
     SequenceNak, ReceiverNotReady, RepeatedRequest, RepeatedRead, RepeatedAtomic, PsnWrapped,
     RetryExceeded, RnrRetryExceeded, RequestRefused, SendQueueError, SendQueueDrained,
     SrqLimitReached, UnreliableMessageCut,
+    DoorbellLost, InterruptLost, CompletionLost, DataBeforeRtu, ConnectionRejected,
+    ConnectionTimedOut, DestroyedWhileConnecting, TimeWaitLeft,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

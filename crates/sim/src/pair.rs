@@ -1,8 +1,8 @@
 //! Two connected queue pairs whose every packet passes through the caller's hands.
 
 use verbatim_proto::{
-    Action, Adapter, Completion, CqId, Destination, Full, Hop, Link, Offer, Outgoing, Path, PdId,
-    QpAttributes, QpId, QpState, Refusal, Remote, SendFlags, SendRequest, Service, Sge, Time,
+    Access, Action, Adapter, Completion, CqId, Destination, Full, Hop, Link, Offer, Outgoing, Path,
+    PdId, QpAttributes, QpId, QpState, Refusal, Remote, SendFlags, SendRequest, Service, Sge, Time,
 };
 
 use crate::world::{Arena, Packet, span_of};
@@ -64,7 +64,7 @@ pub fn connect(
         let (mut adapter, mut link) = (setup::adapter(dice), Capture::default());
         let (pd, cq) = (adapter.create_pd()?, adapter.create_cq(1000)?);
         let span = link.memory.allocate(&dice.bytes(4099).repeat(BUFFER / 4096)[..BUFFER]);
-        let buffer = setup::register(&mut adapter, pd, span, setup::FULL_ACCESS)?;
+        let buffer = setup::register(&mut adapter, pd, span, Access::FULL)?;
         let qp = adapter.create_qp(NUMBER, setup::spec(service, pd, cq, None, 64))?;
         let path = setup::path(host, 1 - host, attributes.path_mtu);
         setup::bring_up(&mut adapter, qp, QpState::ReadyToSend, attributes, path)?;

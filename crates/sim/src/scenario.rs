@@ -6,7 +6,7 @@ use verbatim_proto::Time;
 
 use crate::Dice;
 use crate::check::{self, Verdict};
-use crate::workload::{self, Climate, Traffic, Workload};
+use crate::workload::{self, Climate, Connections, Traffic, Workload};
 use crate::world::{Bug, Faults, Links, Log, Topology, Upset, World};
 
 /// Well within the eight time-outs of 67 ms that the workloads' connections allow, and beyond them.
@@ -39,8 +39,8 @@ fn draw_links(dice: &mut Dice) -> Links {
         Topology::Rings { segment: dice.pick(&[4096, 16_384]), direct_copies: dice.chance(0.6) }
     } else {
         Topology::Switch {
-            queue: dice.pick(&[12_000, 60_000, 1 << 20]),
-            marks_congestion: dice.chance(0.3),
+            queue: dice.pick(&[6000, 20_000, 1 << 20]),
+            marks_congestion: dice.chance(0.5),
         }
     };
     Links {
@@ -98,7 +98,13 @@ impl Scenario {
 
     /// Runs the workload that the seed chooses.
     pub fn run(&self) -> Outcome {
-        self.run_with(|world, climate, dice| Ok(Box::new(Traffic::new(world, climate, dice)?)))
+        self.run_with(|world, climate, mut dice| {
+            Ok(if dice.chance(0.25) {
+                Box::new(Connections::new(world, climate, dice)?)
+            } else {
+                Box::new(Traffic::new(world, climate, dice)?)
+            })
+        })
     }
 
     /// Runs a workload of the caller's in this scenario's world.
@@ -121,9 +127,8 @@ impl Scenario {
 
     /// The command that runs this again, and prints every step.
     pub fn replay_command(&self) -> String {
-        use clap::ValueEnum;
-        let bug = self.bug.and_then(|bug| bug.to_possible_value());
-        let bug = bug.map(|bug| format!(" --bug {}", bug.get_name())).unwrap_or_default();
+        let bug =
+            self.bug.map(|bug| format!(" --bug {}", crate::name_of(&bug))).unwrap_or_default();
         format!("cargo xtask sim --seed {}{bug}", self.seed)
     }
 }

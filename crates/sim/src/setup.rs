@@ -16,12 +16,6 @@ pub const INLINE: usize = 600;
 
 pub const QKEY: u32 = 0x1111;
 
-/// Everything that a request can need of a region or a queue pair.
-pub const FULL_ACCESS: Access = Access::LOCAL_WRITE
-    .union(Access::REMOTE_WRITE)
-    .union(Access::REMOTE_READ)
-    .union(Access::REMOTE_ATOMIC);
-
 const FIRST_ADDRESS: u32 = Ipv4Addr::new(10, 0, 0, 1).to_bits();
 
 pub fn gid(host: usize) -> Gid {
@@ -67,7 +61,7 @@ pub fn spec(service: Service, pd: PdId, cq: CqId, srq: Option<SrqId>, depth: u32
 /// What most programs choose, for a connection to `dest_qp`.
 pub fn usual_attributes(dest_qp: u32) -> QpAttributes {
     QpAttributes {
-        access: FULL_ACCESS,
+        access: Access::FULL,
         port: 1,
         qkey: QKEY,
         path_mtu: 1024,

@@ -23,6 +23,8 @@ enum Task {
     Bench(bench::Arguments),
     /// Run the protocol on many hosts, under virtual time and seeded faults
     Sim(simulator::Arguments),
+    /// Feed arbitrary bytes to the parsers, to live queue pairs and to the connection manager
+    Fuzz(simulator::Arguments),
     /// Measure one limit of this machine; `bench` runs this
     #[command(hide = true)]
     Limit(limits::Arguments),
@@ -34,6 +36,7 @@ fn main() -> std::process::ExitCode {
         Task::Test { parts } => test::run(&parts),
         Task::Bench(arguments) => bench::run(&arguments),
         Task::Sim(arguments) => simulator::run("sim", &arguments),
+        Task::Fuzz(arguments) => simulator::run("fuzz", &arguments),
         Task::Limit(arguments) => limits::run(&arguments),
     };
     if let Err(error) = &result {

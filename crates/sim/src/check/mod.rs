@@ -3,7 +3,7 @@
 mod bounds;
 mod ledger;
 
-use verbatim_proto::{Adapter, CqId, PdId, Refusal};
+use verbatim_proto::{Adapter, CqId, PdId, Refusal, cm};
 
 pub use self::bounds::Bounds;
 pub use self::ledger::Ledger;
@@ -42,6 +42,12 @@ pub type Verdict<T = ()> = Result<T, Violation>;
 impl From<Refusal> for Violation {
     fn from(refusal: Refusal) -> Self {
         Self { check: Check::Status, detail: format!("a correct call was refused: {refusal}") }
+    }
+}
+
+impl From<cm::Error> for Violation {
+    fn from(error: cm::Error) -> Self {
+        Refusal::from(error).into()
     }
 }
 

@@ -55,7 +55,7 @@ impl Incast {
                     Ok((qp, setup::register(adapter, pd, span, access)?))
                 };
             let (qp, source) = open(host, 0, (pd, cq), &dice.bytes(length), Access::empty())?;
-            let (peer_qp, target) = open(0, host, target, &vec![0; length], setup::FULL_ACCESS)?;
+            let (peer_qp, target) = open(0, host, target, &vec![0; length], Access::FULL)?;
             senders.push(Sender { pd, cq, qp, source, peer_qp, target, posted: 0 });
             world.set_alarm(host, world.now());
         }

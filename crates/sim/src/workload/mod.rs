@@ -1,10 +1,12 @@
 //! Programs to run in a world.
 
+mod connections;
 mod incast;
 mod traffic;
 
 use std::time::Duration;
 
+pub use self::connections::Connections;
 pub use self::incast::Incast;
 pub use self::traffic::Traffic;
 use crate::check::Verdict;

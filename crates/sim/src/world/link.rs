@@ -10,7 +10,7 @@ use crate::Mark;
 use crate::setup::host_of;
 
 /// What a packet's headers take on a link.
-pub(super) const HEADER_BYTES: usize = 64;
+const HEADER_BYTES: usize = 64;
 
 /// A grant, with the queue pair and the key that it is for.
 pub(super) type Granted = (u32, u32, Grant);
@@ -37,8 +37,7 @@ impl Link for HostLink<'_> {
         let (from, to) = (self.host, host_of(outgoing.path.route.destination));
         let bytes = HEADER_BYTES + outgoing.length;
         // Acknowledgements have room of their own, though not without end.
-        let needed =
-            if outgoing.header.opcode == verbatim_wire::Opcode::ACKNOWLEDGE { 0 } else { bytes };
+        let needed = if outgoing.header.opcode.is_acknowledgement() { 0 } else { bytes };
         self.network
             .check_room(from, to, needed)
             .inspect_err(|_| self.log.marks.note(Mark::LinkFull))?;

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 use verbatim_proto::{Cause, Service, Time};
-use verbatim_wire::{MASK_24, Nak, Operation, Syndrome};
+use verbatim_wire::{MASK_24, Nak, Opcode, Operation, Syndrome};
 
 use super::{Packet, Parcel};
 use crate::{Mark, Marks};
@@ -53,6 +53,7 @@ impl Log {
             (Err(Cause::Duplicate), Some(Operation::FetchAdd), _) => Mark::RepeatedAtomic,
             (Err(Cause::Duplicate), ..) => Mark::RepeatedRequest,
             (Err(Cause::WrongPsn { .. }), ..) if is_uc => Mark::UnreliableMessageCut,
+            (Ok(()), ..) if header.opcode == Opcode::CONGESTION => Mark::CongestionNotified,
             (Ok(()), ..) if header.psn == MASK_24 => Mark::PsnWrapped,
             _ => return,
         });

@@ -1,6 +1,7 @@
 //! Virtual time, a network, and hosts that each drive an adapter as the device does.
 
 mod agenda;
+mod driver;
 mod link;
 mod log;
 mod memory;
@@ -10,11 +11,11 @@ mod packet;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use verbatim_proto::cm::{self, Gsi};
 use verbatim_proto::{Adapter, Completion, CqId, Event, QpId, Refusal, Time};
-use verbatim_wire::{Header, Opcode, Route};
 
-use self::agenda::Agenda;
-use self::link::{Granted, HEADER_BYTES, HostLink};
+pub use self::agenda::Agenda;
+use self::link::Granted;
 pub use self::log::Log;
 pub use self::memory::{Arena, after_atomic, span_of};
 pub use self::network::{Fate, Faults, Links, Movement, Network, Parcel, Topology};
@@ -33,6 +34,7 @@ pub enum Bug {
     KeepsRegions,
     NeverRunsTimers,
     RushesTimers,
+    HasNoWatchdog,
 }
 
 /// A fault that strikes at a set time.
@@ -55,6 +57,7 @@ pub enum Wake {
     /// One that [`World::set_alarm`] asked for.
     Alarm,
     Event(Event),
+    Connection(cm::Event),
 }
 
 #[derive(Debug)]
@@ -64,16 +67,15 @@ enum Due {
     Upset(Upset),
 }
 
-#[derive(Debug)]
 pub struct Host {
     pub adapter: Adapter,
+    pub gsi: Option<Box<Gsi>>,
     pub crashed: bool,
     /// When its driver will next run timers and transmit.
     service_at: Option<Time>,
     alarm_at: Option<Time>,
 }
 
-#[derive(Debug)]
 pub struct World {
     pub hosts: Vec<Host>,
     /// Apart from the hosts, since a direct copy reaches another's.
@@ -94,7 +96,7 @@ impl World {
     pub fn new(hosts: usize, links: Links, mut dice: Dice) -> Self {
         let host = |_| {
             let adapter = setup::adapter(&mut dice);
-            Host { adapter, crashed: false, service_at: None, alarm_at: None }
+            Host { adapter, gsi: None, crashed: false, service_at: None, alarm_at: None }
         };
         Self {
             hosts: (0..hosts).map(host).collect(),
@@ -138,7 +140,7 @@ impl World {
     }
 
     pub fn ring_doorbell(&mut self, host: usize, qp: QpId) {
-        self.with_link(host, |adapter, link| adapter.ring_doorbell(qp, link));
+        self.with_link(host, |it, link| it.adapter.ring_doorbell(qp, link));
         self.serve_at(host, self.now);
     }
 
@@ -214,105 +216,13 @@ impl World {
                 if fate == Fate::Overflowed {
                     self.log.marks.note(Mark::QueueOverflow);
                 }
-                if self.hosts[from].adapter.has_output() {
+                let Host { adapter, gsi, .. } = &self.hosts[from];
+                if adapter.has_output() || gsi.as_ref().is_some_and(|gsi| gsi.is_blocked()) {
                     self.serve_soon(from);
                 }
             }
             Some(Movement::Arrived(parcel)) if !self.hosts[parcel.to].crashed => self.take(parcel),
             _ => {}
-        }
-    }
-
-    fn take(&mut self, mut parcel: Parcel<Packet>) {
-        let (host, header) = (parcel.to, parcel.packet.header);
-        if let (Some(Bug::CorruptsPayloads), [_, .., last]) =
-            (self.bug, &mut parcel.packet.payload[..])
-        {
-            *last ^= 1;
-        }
-        let adapter = &mut self.hosts[host].adapter;
-        adapter.set_time(self.now);
-        let fate = parcel.packet.deliver(adapter, &mut self.memories[host]);
-        self.log.note_arrival(self.now, &parcel, fate);
-        if fate.is_ok() && header.has(Header::WANTS_GRANT) {
-            let grant = adapter.grant(header.dest_qp, header.key);
-            self.grants[host].extend(grant.map(|grant| (header.dest_qp, header.key, grant)));
-        }
-        if parcel.congested && header.opcode.is_reliable() && !parcel.packet.payload.is_empty() {
-            self.notify_congestion(&parcel);
-        }
-        self.take_events(host);
-        self.serve_soon(host);
-    }
-
-    /// Answers a marked packet as a card does.
-    fn notify_congestion(&mut self, Parcel { from, to, packet, .. }: &Parcel<Packet>) {
-        let adapter = &self.hosts[*to].adapter;
-        let Some(qp) = adapter.find_qp(packet.header.dest_qp) else { return };
-        let dest_qp = adapter.query_qp(qp).dest_qp;
-        let header = Header { opcode: Opcode::CONGESTION, dest_qp, ..packet.header };
-        let Route { source, destination, .. } = packet.route;
-        let route = Route { source: destination, destination: source, ..packet.route };
-        let notification = Packet { route, header, payload: Vec::new() };
-        self.network.send(self.now, (*to, *from), HEADER_BYTES, notification);
-        self.log.marks.note(Mark::CongestionNotified);
-    }
-
-    fn serve_soon(&mut self, host: usize) {
-        let at = self.now + self.dice.duration(self.lag_max);
-        self.serve_at(host, at);
-    }
-
-    fn serve_at(&mut self, host: usize, at: Time) {
-        if bring_forward(&mut self.hosts[host].service_at, at) {
-            self.agenda.add(at, Due::Service(host));
-        }
-    }
-
-    /// A driver's round: timers, then whatever can be sent.
-    fn serve(&mut self, host: usize) {
-        let (now, bug) = (self.now, self.bug);
-        let unfinished = self.with_link(host, |adapter, link| {
-            match bug {
-                Some(Bug::NeverRunsTimers) => {}
-                Some(Bug::RushesTimers) => adapter.advance(Time(now.0.saturating_mul(1 << 20))),
-                _ => adapter.advance(now),
-            }
-            adapter.transmit(link)
-        });
-        let deadline = self.hosts[host].adapter.deadline();
-        let deadline =
-            deadline.filter(|_| !matches!(bug, Some(Bug::NeverRunsTimers | Bug::RushesTimers)));
-        if let Some(at) = if unfinished { Some(now) } else { deadline } {
-            self.serve_at(host, at.max(now));
-        }
-    }
-
-    fn with_link<T>(
-        &mut self,
-        host: usize,
-        call: impl FnOnce(&mut Adapter, &mut HostLink<'_>) -> T,
-    ) -> T {
-        // Before the peer hears of an error, direct copies are shut out.
-        self.take_events(host);
-        let Self { now, network, memories, grants, log, hosts, .. } = self;
-        let adapter = &mut hosts[host].adapter;
-        adapter.set_time(*now);
-        let result =
-            call(adapter, &mut HostLink { now: *now, host, network, memories, grants, log });
-        self.take_events(host);
-        result
-    }
-
-    fn take_events(&mut self, host: usize) {
-        while let Some(event) = self.hosts[host].adapter.next_event() {
-            self.log.say(self.now, format_args!("host {host}: {event:?}"));
-            if event != Event::Revoke {
-                self.wakes.push_back((host, Wake::Event(event)));
-            } else if self.bug != Some(Bug::KeepsGrants) {
-                self.grants[host].clear();
-                self.log.marks.note(Mark::GrantRevoked);
-            }
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use verbatim_proto::{Adapter, Cause, Incoming, Outgoing};
+use verbatim_wire::mad::{GSI_QP, Mad};
 use verbatim_wire::{Header, Operation, PacketError, Route, Syndrome};
 
 use super::Arena;
@@ -40,9 +41,12 @@ impl Packet {
         Self::parse(self.route, &self.emit()).expect("an adapter sends only what it can parse")
     }
 
+    pub fn incoming(&self) -> Incoming<'_, [u8]> {
+        Incoming { route: &self.route, header: &self.header, payload: &self.payload }
+    }
+
     pub fn deliver(&self, adapter: &mut Adapter, memory: &mut Arena) -> Result<(), Cause> {
-        let Self { route, header, payload } = self;
-        adapter.receive(&Incoming { route, header, payload: &payload[..] }, memory)
+        adapter.receive(&self.incoming(), memory)
     }
 
     pub fn operation(&self) -> Option<Operation> {
@@ -60,6 +64,9 @@ impl fmt::Display for Packet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Header { opcode, dest_qp, psn, flags, .. } = self.header;
         write!(f, "qp {dest_qp} psn {psn:#08x} ")?;
+        if let (GSI_QP, Ok(mad)) = (dest_qp, Mad::parse(&self.payload)) {
+            return write!(f, "{} {:#x}", mad.message.name(), mad.transaction);
+        }
         match (self.syndrome(), opcode.meaning()) {
             (Some(syndrome), _) => write!(f, "{syndrome:?}"),
             (_, Some((service, operation, at))) => {

@@ -1,3 +1,4 @@
 mod incast;
+mod keys;
 mod recovery;
 mod seeds;

@@ -1,6 +1,8 @@
 //! A quick share of `cargo xtask sim`, and tests of the simulator itself.
 
+use clap::ValueEnum;
 use verbatim_sim::check::Check;
+use verbatim_sim::fuzz::Target;
 use verbatim_sim::world::Bug;
 use verbatim_sim::{Mark, Scenario};
 
@@ -41,11 +43,21 @@ fn each_planted_bug_is_caught_by_its_checker() {
         (Bug::KeepsRegions, Check::Leaks),
         (Bug::NeverRunsTimers, Check::Progress),
         (Bug::RushesTimers, Check::Status),
+        (Bug::HasNoWatchdog, Check::Progress),
     ] {
         let caught = (0..SEEDS).map(Scenario::new).any(|mut scenario| {
             scenario.bug = Some(bug);
             scenario.run().verdict.is_err_and(|violation| violation.check == check)
         });
         assert!(caught, "{bug:?} got past the {check:?} check");
+    }
+}
+
+#[test]
+fn the_first_seeds_of_every_fuzz_target_pass() {
+    for target in Target::value_variants() {
+        for seed in 0..60 {
+            assert_eq!(target.run(seed), Ok(()), "replay: {}", target.replay_command(seed));
+        }
     }
 }

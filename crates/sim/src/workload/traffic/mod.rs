@@ -8,7 +8,7 @@ mod program;
 use std::time::Duration;
 
 use verbatim_proto::{
-    AsyncEvent, Event, QpAttributes, QpEvent, QpState, Region, Remote, Service, SrqId,
+    Access, AsyncEvent, Event, QpAttributes, QpEvent, QpState, Region, Remote, Service, SrqId,
 };
 use verbatim_wire::GRH_LENGTH;
 
@@ -91,7 +91,7 @@ impl Traffic {
                 sq_psn: psns[side],
                 rq_psn: psns[1 - side],
                 retry_count: if dice.chance(0.05) { dice.below(7) as u8 } else { 7 },
-                rnr_retry: if dice.chance(0.05) { dice.below(7) as u8 } else { 7 },
+                rnr_retry: if dice.chance(0.15) { dice.skewed(6) as u8 } else { 7 },
                 min_rnr_timer: dice.within(4..=16) as u8,
                 max_rd_atomic: dice.pick(&[1, 2, 16]),
                 ..setup::usual_attributes(FIRST_NUMBER + peer_of(self.flows.len()) as u32)
@@ -122,7 +122,7 @@ impl Traffic {
         let model = self.dice.bytes(self.habits.target_size);
         let span = world.memories[peer].allocate(&model);
         let iova = self.dice.pick(&[span.address, 0, 1 << 63]);
-        let region = Region { pd: self.programs[peer].pd, access: setup::FULL_ACCESS, span, iova };
+        let region = Region { pd: self.programs[peer].pd, access: Access::FULL, span, iova };
         let start = Remote { address: iova, key: world.adapter(peer).register(region)? };
         self.flows.push(Flow {
             host,
@@ -282,7 +282,7 @@ impl Workload for Traffic {
             Wake::Event(Event::Async(AsyncEvent::SrqLimit(_))) => {
                 world.log.marks.note(Mark::SrqLimitReached);
             }
-            Wake::Event(_) => {}
+            _ => {}
         }
         self.wake_soon(world, host);
         Ok(())
