@@ -45,6 +45,7 @@ proptest! {
         let journal = b.link.memory.written.iter().chain(&b.link.memory.read);
         let bytes = |span: &Span| span.address..span.address + span.length as u64;
         let touched: Vec<_> = journal.flat_map(bytes).map(|at| i128::from(at) - i128::from(span.address)).collect();
-        prop_assert!(touched.into_iter().eq(start..start + if allowed { length } else { 0 }));
+        let expected: Vec<_> = (start..start + length).filter(|_| allowed).collect();
+        prop_assert_eq!(touched, expected);
     }
 }

@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 use verbatim_sim::check::Check;
 use verbatim_sim::fuzz::Target;
-use verbatim_sim::world::Bug;
+use verbatim_sim::world::{Bug, Topology};
 use verbatim_sim::{Mark, Scenario};
 
 const SEEDS: u64 = 400;
@@ -45,7 +45,12 @@ fn each_planted_bug_is_caught_by_its_checker() {
         (Bug::RushesTimers, Check::Status),
         (Bug::HasNoWatchdog, Check::Progress),
     ] {
-        let caught = (0..SEEDS).map(Scenario::new).any(|mut scenario| {
+        let can_show = |scenario: &Scenario| {
+            let copies =
+                matches!(scenario.links.topology, Topology::Rings { direct_copies: true, .. });
+            copies || bug != Bug::KeepsGrants
+        };
+        let caught = (0..10_000).map(Scenario::new).filter(can_show).any(|mut scenario| {
             scenario.bug = Some(bug);
             scenario.run().verdict.is_err_and(|violation| violation.check == check)
         });

@@ -169,7 +169,7 @@ impl Flow {
         let kind = dice.below(match self.service {
             Service::Ud => 1,
             Service::Uc => 4,
-            _ => 8,
+            _ => 9,
         });
         let most = match (kind, self.service) {
             (_, Service::Ud) => habits.send_max.min(mtu),
@@ -212,6 +212,11 @@ impl Flow {
                 (Action::Write { remote, immediate }, data)
             }
             4 | 5 => (Action::Read { remote }, model[range.clone()].to_vec()),
+            8 => {
+                let bytes = dice.word().to_ne_bytes();
+                model[range.clone()].copy_from_slice(&bytes);
+                (Action::AtomicWrite { remote, bytes }, Vec::new())
+            }
             _ => {
                 let before = u64::from_ne_bytes(std::array::from_fn(|at| model[offset + at]));
                 let (compare, value) = (before ^ dice.below(2) as u64, dice.word());

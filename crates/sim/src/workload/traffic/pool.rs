@@ -62,7 +62,7 @@ impl Pool {
     ) -> Verdict<Vec<u8>> {
         let index = (completion.id & !RECEIVE) as usize;
         match self.queue {
-            Queue::Own(_) => drop(self.ledger.complete(index, completion.status)?),
+            Queue::Own(_) => self.ledger.complete(index, completion.status).map(drop)?,
             Queue::Shared(_) => self.ledger.complete_unordered(index, completion.status)?,
         }
         let sges = std::mem::take(&mut self.posted[index]);
