@@ -88,6 +88,10 @@ pub struct Duty {
     thread_spins: SpinRecord,
     /// Whether peers were last told [`Attention::Polling`].
     announced_polling: bool,
+    /// When a lease last ran out with packets waiting in a socket.
+    lapsed_at: Time,
+    /// Until then sockets wake the thread even under a lease.
+    wire_watched_until: Time,
 }
 
 impl Duty {
@@ -106,6 +110,8 @@ impl Duty {
             program_spins: SpinRecord::default(),
             thread_spins: SpinRecord::default(),
             announced_polling: false,
+            lapsed_at: Time::default(),
+            wire_watched_until: Time::default(),
         }
     }
 
@@ -139,7 +145,7 @@ impl Duty {
     }
 
     #[inline]
-    fn beat(&self) {
+    pub(super) fn beat(&self) {
         self.pulse.beats.store(self.pulse.beats.load(Relaxed).wrapping_add(1), Relaxed);
     }
 
@@ -150,6 +156,14 @@ impl Duty {
         {
             self.alarm = Some(deadline);
             reactor.wake_at(deadline);
+        }
+    }
+
+    /// A remote peer cannot wake the thread as a local one does. So a program that keeps letting its
+    /// lease lapse on traffic, as one that spins on its own memory does, is not relied on for a while.
+    fn lapses_with_traffic(&mut self, now: Time) {
+        if now - std::mem::replace(&mut self.lapsed_at, now) < 4 * LEASE {
+            self.wire_watched_until = now + 100 * LEASE;
         }
     }
 
@@ -169,7 +183,8 @@ impl Engine {
         }
         self.duty.polls = self.duty.polls.wrapping_add(1);
         self.mind_backlog();
-        self.duty.polls.is_multiple_of(ROUND) && self.end_round(cq)
+        // A poll that looks at a socket costs far more than reading the clock.
+        (self.duty.polls.is_multiple_of(ROUND) || self.fabric.udp.is_busy()) && self.end_round(cq)
     }
 
     #[inline(never)]
@@ -177,7 +192,8 @@ impl Engine {
         let now = system::now();
         let duty = &mut self.duty;
         let (found, idle) = std::mem::take(&mut duty.round_found);
-        let steady = now - std::mem::replace(&mut duty.round_at, now) < ROUND_MOST;
+        let steady = now - std::mem::replace(&mut duty.round_at, now) < ROUND_MOST
+            || found && self.fabric.udp.is_busy();
         duty.armed_at.take_if(|armed_at| duty.polls.wrapping_sub(*armed_at) > POLLS_AFTER_ARMING);
         if found || !idle {
             duty.found_at = now;
@@ -206,7 +222,9 @@ impl Engine {
             self.fabric.local.note_idle(now);
         }
         self.fabric.local.check_neglect(now);
-        self.fabric.udp.review(self.duty.announced_polling, now);
+        self.fabric
+            .udp
+            .review(self.duty.announced_polling && now >= self.duty.wire_watched_until, now);
         self.run_timers(now);
     }
 
@@ -317,14 +335,16 @@ impl Engine {
     /// traffic flows, until `stop` or `end`. True if it should come back without sleeping.
     pub fn serve(&mut self, was_busy: bool, stop: impl Fn() -> bool, end: Time) -> bool {
         let now = system::now();
-        if self.duty.end_lease() {
-            self.duty.spins_for_events = false;
-        }
+        let lapsed = self.duty.end_lease();
+        self.duty.spins_for_events &= !lapsed;
         self.duty.alarm.take_if(|alarm| *alarm <= now);
         self.fabric.local.retry_listeners(&self.reporter);
         let found = self.step();
         self.bury_the_dead();
         self.run_timers(now);
+        if lapsed && now - self.duty.round_at > LEASE / 2 && self.fabric.udp.is_streaming() {
+            self.duty.lapses_with_traffic(now);
+        }
         // A program that polled a moment ago is likely to want this core, and to do the work itself.
         let program_is_away = now - self.duty.round_at > LEASE;
         if was_busy || found && program_is_away && self.duty.thread_spins.should_try() {

@@ -146,6 +146,8 @@ impl Engine {
     pub fn ring_doorbell(&mut self, qp: QpId) {
         if self.fabric.udp.is_open() {
             self.adapter.set_time(system::now());
+            // Posts make system calls, so a burst of them can outlast a lease.
+            self.duty.beat();
         }
         self.adapter.ring_doorbell(qp, &mut self.fabric);
         self.finish_sending();

@@ -65,7 +65,7 @@ impl Engine {
         }
     }
 
-    /// Sends the acknowledgements that were put off, since their queue pair may be about to go.
+    /// Sends what was put off, since their queue pair may be about to go.
     pub(super) fn settle_wire(&mut self) {
         if self.fabric.udp.is_open() {
             self.fabric.udp.sender.finish(false);

@@ -1,4 +1,4 @@
-//! Keeping a process alive until the acknowledgements that it has put off are sent.
+//! Keeping a process alive until the packets that it has put off are sent.
 
 use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

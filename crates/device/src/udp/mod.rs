@@ -130,7 +130,7 @@ impl UdpLink {
     #[inline]
     pub fn flush(&mut self) {
         if self.sender.has_output() {
-            self.sender.finish(self.polled);
+            self.sender.finish(self.polled && self.is_busy());
         }
     }
 

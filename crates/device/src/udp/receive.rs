@@ -144,6 +144,17 @@ impl UdpLink {
         true
     }
 
+    /// Whether each step looks at a socket.
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        !self.busy.is_empty()
+    }
+
+    /// Whether the last step found packets.
+    pub fn is_streaming(&self) -> bool {
+        self.busy.iter().any(|key| self.receivers[*key].streaming)
+    }
+
     /// The progress thread found a socket readable.
     pub fn on_readable(&mut self, key: u32) {
         if let Some(receiver) = self.receivers.get_mut(key as usize)

@@ -31,6 +31,9 @@ const EXCHANGES_TO_WAIT: u8 = 8;
 /// "At once", in polls that find nothing.
 const POLLS_TO_ANSWER: u8 = 4;
 
+/// This many sends in a row make a stream.
+const BURSTS_TO_WAIT: u8 = 8;
+
 /// What packets must share to travel together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Flow {
@@ -79,6 +82,8 @@ pub struct Sender {
     cannot_segment: bool,
     loops_multicast: bool,
     exchanges: u8,
+    /// Times that there was data to send since a poll last found nothing.
+    bursts: u8,
     /// Polls since an acknowledgement was due, until a request follows it.
     since_acknowledged: Option<u8>,
     lingering: Option<Lingering>,
@@ -159,11 +164,21 @@ impl Sender {
         Ok(())
     }
 
-    /// Sends everything. If `may_wait`, the caller will be back at once, and acknowledgements in a
-    /// running exchange are left to share a system call with the program's answer.
+    /// Sends everything, unless `may_wait` says that the caller will be back at once. Then, to share
+    /// system calls, acknowledgements in a running exchange wait for the program's answer, and the
+    /// end of a stream waits for more of it or for a poll that finds nothing.
     #[inline]
     pub fn finish(&mut self, may_wait: bool) {
-        if may_wait && self.batch.length == 0 && self.exchanges >= EXCHANGES_TO_WAIT {
+        let has_data = self.batch.length != 0;
+        self.bursts = self.bursts.saturating_add(has_data.into());
+        let waits = if has_data {
+            self.bursts > BURSTS_TO_WAIT
+                && self.acknowledgements.is_empty()
+                && self.batch.takes_more
+        } else {
+            self.exchanges >= EXCHANGES_TO_WAIT
+        };
+        if may_wait && waits {
             self.lingering.get_or_insert_with(Lingering::new);
         } else {
             let _ = self.flush();
@@ -173,6 +188,7 @@ impl Sender {
     /// Counts a poll that found nothing.
     #[inline]
     pub fn note_idle(&mut self) {
+        self.bursts = 0;
         if let Some(polls) = &mut self.since_acknowledged {
             *polls += 1;
             if *polls > POLLS_TO_ANSWER {
