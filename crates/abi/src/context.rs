@@ -68,8 +68,10 @@ pub extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
     call::<Null<_>>("ibv_open_device", || {
         required(ptr::NonNull::new(device), "device")?;
         let share = DeviceShare::take()?;
-        let context = share.0.open()?;
-        let public = extended_context(device::listed()?, context.event_fd());
+        let listed = device::index_of(device).and_then(|index| share.0.sibling(index));
+        let context =
+            listed.ok_or(Refusal::Foreign { field: "device", owner: "library" })?.open()?;
+        let public = extended_context(device, context.event_fd());
         let opened = Opened { context, _share: share };
         let whole = object::create(ptr::null_mut(), |_| Ok((public, opened)))?;
         Ok(whole.wrapping_byte_add(offset_of!(verbs_context, context)).cast())
@@ -122,7 +124,7 @@ pub extern "C" fn ibv_close_device(context: ContextHandle) -> c_int {
 fn attributes(device: &Device) -> ibv_device_attr {
     let limits = device.limits();
     let int = |limit: u32| c_int::try_from(limit).unwrap_or(c_int::MAX);
-    let guid = device::ibv_get_device_guid(ptr::null_mut());
+    let guid = device.guid().to_be();
     ibv_device_attr {
         fw_ver: c_text(env!("CARGO_PKG_VERSION")),
         node_guid: guid,
@@ -160,7 +162,7 @@ fn attributes(device: &Device) -> ibv_device_attr {
         max_srq_sge: int(limits.max_srq_sge),
         max_pkeys: port::PKEY_TABLE_LENGTH,
         local_ca_ack_delay: 15,
-        phys_port_cnt: limits.phys_port_cnt,
+        phys_port_cnt: device.port_count(),
         ..Default::default()
     }
 }

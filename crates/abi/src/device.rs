@@ -5,11 +5,11 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use rustix::fs::{Mode, OFlags};
-use verbatim_device::Refusal;
+use verbatim_device::{DEVICES_MOST, Device, Refusal, Transport};
 use verbatim_sys::*;
 
 use crate::boundary::{Convention, Count, Null, Out, c_text, call, set_errno};
-use crate::process::{DeviceShare, settings};
+use crate::process::DeviceShare;
 
 #[repr(C)]
 struct Listed {
@@ -19,44 +19,69 @@ struct Listed {
     guid: u64,
 }
 
-/// It outlives every list, because programs go on using a device after they free its list.
-static LISTED: OnceLock<Listed> = OnceLock::new();
+/// They outlive every list, because programs go on using a device after they free its list.
+static LISTED: OnceLock<Vec<Listed>> = OnceLock::new();
 
-/// The process's one device.
-pub fn listed() -> Result<*mut ibv_device, Refusal> {
+fn describe(device: Device) -> Listed {
+    let (name, index) = (&device.description().name, device.index());
+    let (node_type, transport_type) = match device.description().transport {
+        Transport::Roce => (IBV_NODE_CA, IBV_TRANSPORT_IB),
+    };
+    let public = ibv_device {
+        node_type,
+        transport_type,
+        name: c_text(name),
+        dev_name: c_text(&format!("uverbs{index}")),
+        dev_path: c_text(&format!("/sys/class/infiniband_verbs/uverbs{index}")),
+        ibdev_path: c_text(&format!("/sys/class/infiniband/{name}")),
+        ..Default::default()
+    };
+    Listed { public, zeros: [0; 32], guid: device.guid() }
+}
+
+/// The process's devices, in the order of the settings.
+pub fn listed() -> Result<Vec<*mut ibv_device>, Refusal> {
     let listed = match LISTED.get() {
         Some(listed) => listed,
         None => {
-            let name = &settings()?.name;
-            let public = ibv_device {
-                node_type: IBV_NODE_CA,
-                transport_type: IBV_TRANSPORT_IB,
-                name: c_text(name),
-                dev_name: c_text("uverbs0"),
-                dev_path: c_text("/sys/class/infiniband_verbs/uverbs0"),
-                ibdev_path: c_text(&format!("/sys/class/infiniband/{name}")),
-                ..Default::default()
-            };
-            let guid = DeviceShare::take()?.0.guid();
-            LISTED.get_or_init(|| Listed { public, zeros: [0; 32], guid })
+            let share = DeviceShare::take()?;
+            let all = (0..).map_while(|index| share.0.sibling(index)).map(describe).collect();
+            LISTED.get_or_init(|| all)
         }
     };
-    Ok(ptr::from_ref(listed).cast_mut().cast())
+    Ok(listed.iter().map(|it| ptr::from_ref(it).cast_mut().cast()).collect())
 }
 
-type List = [*mut ibv_device; 2];
+/// The place of a device in the list.
+pub fn index_of(device: *mut ibv_device) -> Option<usize> {
+    LISTED.get()?.iter().position(|it| ptr::addr_eq(it, device))
+}
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_get_device_list(mut count: Out<'_, c_int>) -> *mut List {
-    let list = call::<Null<_>>("ibv_get_device_list", || {
-        Ok(Box::into_raw(Box::new([listed()?, ptr::null_mut()])))
-    });
-    count.as_mut().map(|count| count.write((!list.is_null()).into()));
-    list
+/// Pointers, and then NULL.
+pub type List<T> = [*mut T; DEVICES_MOST + 1];
+
+/// The whole of a call that returns a list and stores its length.
+pub fn list<T>(
+    name: &'static str,
+    count: Out<'_, c_int>,
+    members: impl FnOnce() -> Result<Vec<*mut T>, Refusal>,
+) -> *mut List<T> {
+    let mut count = count.map(|count| count.write(0));
+    call::<Null<_>>(name, || {
+        let (members, mut list) = (members()?, Box::new([ptr::null_mut(); DEVICES_MOST + 1]));
+        list[..members.len()].copy_from_slice(&members);
+        count.iter_mut().for_each(|count| **count = members.len() as c_int);
+        Ok(Box::into_raw(list))
+    })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_free_device_list(_list: Option<Box<List>>) {}
+extern "C" fn ibv_get_device_list(count: Out<'_, c_int>) -> *mut List<ibv_device> {
+    list("ibv_get_device_list", count, listed)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_free_device_list(_list: Option<Box<List<ibv_device>>>) {}
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_get_device_name(device: Option<&ibv_device>) -> *const c_char {
@@ -64,8 +89,8 @@ extern "C" fn ibv_get_device_name(device: Option<&ibv_device>) -> *const c_char 
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn ibv_get_device_guid(_: *mut ibv_device) -> u64 {
-    LISTED.get().map_or(0, |listed| listed.guid.to_be())
+extern "C" fn ibv_get_device_guid(device: *mut ibv_device) -> u64 {
+    LISTED.get().zip(index_of(device)).map_or(0, |(all, index)| all[index].guid.to_be())
 }
 
 /// The kernel does not know the device, so it has no index for netlink.

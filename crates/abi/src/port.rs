@@ -150,7 +150,7 @@ unsafe extern "C" fn _ibv_query_gid_table(
         let device = context.device()?;
         check_entry_form(flags, entry_size)?;
         let mut table = Vec::new();
-        for port in 1..=device.limits().phys_port_cnt {
+        for port in 1..=device.port_count() {
             for index in 0..device.port(port)?.gid_table_length {
                 table.extend(device.gid(port, index.into())?.map(|it| gid_entry(port, index, &it)));
             }

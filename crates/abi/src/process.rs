@@ -48,7 +48,7 @@ pub fn settings() -> Result<&'static Settings, Refusal> {
     SETTINGS.as_ref().map_err(refusal)
 }
 
-/// A share in the process's one device. Its thread and descriptors go with the last share.
+/// A share in the process's devices, held as the first. Their thread and descriptors go with the last share.
 pub struct DeviceShare(pub Device);
 
 impl DeviceShare {

@@ -29,7 +29,7 @@ pub use cm::{
 };
 pub use event_queue::wait_for_event;
 pub use lock::{Guard, Lock};
-pub use port::{GidEntry, PKEY, PortAttributes};
+pub use port::{GidEntry, PKEY, PortAttributes, PortId};
 pub use report::Reporter;
 pub use udp::linger;
 pub use verbatim_proto::cm as cm_protocol;
@@ -39,7 +39,8 @@ pub use verbatim_proto::{
     Remote, SGE_MAX, SendFlags, SendRequest, Service, Sge, SrqAttributes, Status,
 };
 pub use verbatim_proto::{Binding, Flush, WindowKind};
-pub use verbatim_settings::Settings;
+pub use verbatim_settings::device::DEVICES_MOST;
+pub use verbatim_settings::{DeviceSettings, Settings, Transport};
 pub use verbatim_wire::{GRH_LENGTH, Gid};
 pub use verbs::{
     AddressHandle, CompletionChannel, CompletionQueue, Context, Device, DeviceEvent, MemoryRegion,

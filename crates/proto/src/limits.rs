@@ -27,7 +27,6 @@ pub struct Limits {
     pub max_mcast_grp: u32,
     pub max_mcast_qp_attach: u32,
     pub max_msg_sz: u32,
-    pub phys_port_cnt: u8,
 }
 
 impl Default for Limits {
@@ -52,7 +51,6 @@ impl Default for Limits {
             max_mcast_grp: 1 << 13,
             max_mcast_qp_attach: 256,
             max_msg_sz: 1 << 31,
-            phys_port_cnt: 1,
         }
     }
 }

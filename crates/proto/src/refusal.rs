@@ -100,6 +100,8 @@ pub enum Refusal {
         "ah_attr.is_global is 0, but RoCE addresses by GID; set is_global to 1 and fill in grh.dgid and grh.sgid_index"
     )]
     NeedsGid,
+    #[error("ah_attr.port_num is {path}, but the queue pair is on port {qp}; give both the same")]
+    OtherPort { path: u8, qp: u8 },
     #[error("grh.dgid is all zeros; fill in the peer's GID from its ibv_query_gid")]
     ZeroGid,
     #[error(

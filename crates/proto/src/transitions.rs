@@ -125,8 +125,8 @@ fn check_mask(
 }
 
 fn check_values(after: &QpAttributes, mask: Mask, limits: &Limits) -> Result<(), Refusal> {
-    if mask.contains(Mask::PORT) {
-        Refusal::unless_within("port_num", after.port, 1..=limits.phys_port_cnt.into())?;
+    if mask.contains(Mask::AV) && after.address.port != after.port {
+        return Err(Refusal::OtherPort { path: after.address.port, qp: after.port });
     }
     if mask.contains(Mask::PATH_MTU) && ![256, 512, 1024, 2048, 4096].contains(&after.path_mtu) {
         return Err(Refusal::Unknown { field: "path_mtu", value: after.path_mtu.into() });

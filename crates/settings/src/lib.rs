@@ -4,22 +4,24 @@
 //! and the environment all follow from that table.
 #![forbid(unsafe_code)]
 
+pub mod device;
 pub mod spelling;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+pub use crate::device::{DeviceSettings, PortSettings, Transport};
+use crate::device::{device_name, interface_name, port_count};
+
 /// Everything a user can choose.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
-    /// The device's name.
-    pub name: String,
+    /// Never empty. The options that describe a device apply to the first.
+    pub devices: Vec<DeviceSettings>,
     /// Whether explanations stay off standard error.
     pub quiet: bool,
     /// Whether peers on this host get real packets too.
     pub wire: bool,
-    /// The only network interface whose addresses the device has.
-    pub interface: Option<String>,
     /// The file in which processes record what went wrong.
     pub report: Option<PathBuf>,
     /// The pcapng file that packets are added to.
@@ -29,10 +31,9 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            name: "vb0".into(),
+            devices: vec![DeviceSettings::default()],
             quiet: false,
             wire: false,
-            interface: None,
             report: None,
             capture: None,
         }
@@ -63,21 +64,50 @@ pub const REPORT: &str = "VERBATIM_REPORT";
 /// The variable of `--capture`.
 pub const CAPTURE: &str = "VERBATIM_CAPTURE";
 
-/// Every option, in the order of the help.
+/// The variable of `--devices`.
+pub const DEVICES: &str = "VERBATIM_DEVICES";
+
+/// Every option, in the order of the help, which is also the order in which they apply.
 pub const OPTIONS: &[Definition] = &[
+    Definition {
+        flag: "devices",
+        variable: DEVICES,
+        value_name: Some("LIST"),
+        help: "Several devices, as in \"vb0:roce:eth0 vb1:roce:eth1:eth2\"",
+        apply: |settings, text| device::list(text).map(|list| settings.devices = list),
+    },
     Definition {
         flag: "name",
         variable: "VERBATIM_NAME",
         value_name: Some("NAME"),
         help: "The device's name [default: vb0]",
-        apply: |settings, text| device_name(text).map(|name| settings.name = name),
+        apply: |settings, text| {
+            settings.devices[0].name = device_name(text)?;
+            device::check_names(&settings.devices)
+        },
+    },
+    Definition {
+        flag: "transport",
+        variable: "VERBATIM_TRANSPORT",
+        value_name: Some("KIND"),
+        help: "The kind of device: roce [default: roce]",
+        apply: |settings, text| text.parse().map(|kind| settings.devices[0].transport = kind),
+    },
+    Definition {
+        flag: "ports",
+        variable: "VERBATIM_PORTS",
+        value_name: Some("N"),
+        help: "How many ports the device has [default: 1]",
+        apply: |settings, text| port_count(text).map(|n| settings.devices[0].set_port_count(n)),
     },
     Definition {
         flag: "interface",
         variable: "VERBATIM_INTERFACE",
         value_name: Some("NAME"),
         help: "Use only this network interface, and accept packets on it from the start [default: all]",
-        apply: |settings, text| interface_name(text).map(|name| settings.interface = Some(name)),
+        apply: |settings, text| {
+            interface_name(text).map(|name| settings.devices[0].set_interface(&name))
+        },
     },
     Definition {
         flag: "wire",
@@ -147,36 +177,10 @@ fn switch(text: &str) -> Result<bool, String> {
     }
 }
 
-/// Programs put the name in paths and in lists such as `vb0:1,vb1:1`, so punctuation is limited.
-fn device_name(text: &str) -> Result<String, String> {
-    /// `ibv_device.name` holds 64 bytes with the terminator.
-    const LENGTH_MAX: usize = 63;
-    if !text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
-        Err("a device name starts with a letter or a digit".into())
-    } else if !text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
-        Err("a device name holds only letters, digits, '_', '-' and '.'".into())
-    } else if text.len() > LENGTH_MAX {
-        Err(format!("a device name has at most {LENGTH_MAX} characters"))
-    } else {
-        Ok(text.into())
-    }
-}
-
 fn file_name(text: &str) -> Result<PathBuf, String> {
     match text {
         "" | "-" => Err("this takes the name of a file".into()),
         _ => std::path::absolute(text).map_err(|error| error.to_string()),
-    }
-}
-
-/// Linux's rule for the names of interfaces.
-fn interface_name(text: &str) -> Result<String, String> {
-    let allowed = |c: char| !c.is_whitespace() && !"/:".contains(c);
-    if (1..16).contains(&text.len()) && text.chars().all(allowed) {
-        Ok(text.into())
-    } else {
-        Err("an interface's name has 1 to 15 bytes, and no space, '/' or ':'; `ip link` lists them"
-            .into())
     }
 }
 
@@ -197,7 +201,7 @@ mod tests {
 
     #[test]
     fn a_name_fits_the_c_struct_and_a_path() {
-        assert_eq!(with("VERBATIM_NAME", "mlx5_0").unwrap().name, "mlx5_0");
+        assert_eq!(with("VERBATIM_NAME", "mlx5_0").unwrap().devices[0].name, "mlx5_0");
         assert!(with("VERBATIM_NAME", &"x".repeat(63)).is_ok());
         for bad in [&"x".repeat(64), "..", "a/b", "a b", "a:1", "-x"] {
             assert_eq!(with("VERBATIM_NAME", bad).unwrap_err().variable, "VERBATIM_NAME");

@@ -81,9 +81,9 @@ pub fn publish(handle: IdHandle, with_path: bool) -> Result<(), Refusal> {
         local.into_iter().for_each(|local| store(local, &mut id.route.addr.src_storage));
         remote.into_iter().for_each(|remote| store(remote, &mut id.route.addr.dst_storage));
     })?;
-    let Some(route) = route else { return Ok(()) };
+    let Some((route, port)) = route else { return Ok(()) };
     let (sgid, dgid) = (ibv_gid { raw: route.source.0 }, ibv_gid { raw: route.destination.0 });
-    let (verbs, pd) = (devices::context()?.pointer(), devices::default_pd()?);
+    let (verbs, pd) = (devices::context(port.device)?.pointer(), devices::default_pd(port.device)?);
     let path = ibv_sa_path_rec {
         dgid,
         sgid,
@@ -103,7 +103,7 @@ pub fn publish(handle: IdHandle, with_path: bool) -> Result<(), Refusal> {
     let path = with_path.then(|| &raw mut **id.private().path.insert(Box::new(path)));
     handle.update(|id| {
         if id.verbs.is_null() {
-            (id.verbs, id.pd, id.port_num) = (verbs, pd, 1);
+            (id.verbs, id.pd, id.port_num) = (verbs, pd, port.number);
         }
         id.route.addr.addr.ibaddr = rdma_ib_addr { sgid, dgid, pkey: PKEY };
         if let Some(path) = path {

@@ -17,7 +17,7 @@ use crate::process::state;
 pub struct Channels(FxHashMap<usize, CmChannel>);
 
 pub fn create() -> Result<*mut rdma_event_channel, Refusal> {
-    let channel = devices::context()?.device()?.create_cm_channel()?;
+    let channel = devices::context(0)?.device()?.create_cm_channel()?;
     let public = Box::into_raw(Box::new(rdma_event_channel { fd: channel.fd() }));
     state().cm_channels.0.insert(public.addr(), channel);
     Ok(public)

@@ -44,7 +44,7 @@ unsafe fn offer(
         rnr_retry_count: RETRY_FOR_EVER,
         ..Default::default()
     });
-    let limit = devices::context()?.device()?.limits().max_qp_rd_atom;
+    let limit = devices::context(0)?.device()?.limits().max_qp_rd_atom;
     let depth = |field, asked: u8, open: u8| match asked {
         RDMA_MAX_RESP_RES => Ok(open.min(limit)),
         _ if asked <= limit || is_datagram => Ok(asked),

@@ -1,4 +1,4 @@
-//! The context and protection domain that all ids share. They last as long as the process, and
+//! The context and protection domain that the ids on a device share. They last as long as the process, and
 //! work in a forked child.
 
 use std::ffi::c_int;
@@ -6,12 +6,13 @@ use std::ptr::null_mut;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use verbatim_device::Refusal;
+use verbatim_device::{DEVICES_MOST, Refusal};
 use verbatim_sys::*;
 
 use super::made;
-use crate::boundary::{Null, Out, call};
+use crate::boundary::Out;
 use crate::context::{ContextHandle, ibv_close_device, ibv_open_device};
+use crate::device::List;
 use crate::object::Handle;
 use crate::{device, memory};
 
@@ -30,31 +31,29 @@ fn once<T>(
     Ok(cell.load(Acquire))
 }
 
-pub fn context() -> Result<ContextHandle, Refusal> {
-    static CONTEXT: AtomicPtr<ibv_context> = AtomicPtr::new(null_mut());
+type ByDevice<T> = [AtomicPtr<T>; DEVICES_MOST];
+
+pub fn context(index: usize) -> Result<ContextHandle, Refusal> {
+    static CONTEXTS: ByDevice<ibv_context> = [const { AtomicPtr::new(null_mut()) }; _];
     // SAFETY: each pointer is that of an open context, and only one that lost a race is closed.
     let handle = |context| unsafe { ContextHandle::new(context) };
-    let open = || made(ibv_open_device(device::listed()?));
-    once(&CONTEXT, open, |spare| ibv_close_device(handle(spare))).map(handle)
+    let open = || made(ibv_open_device(device::listed()?[index]));
+    once(&CONTEXTS[index], open, |spare| ibv_close_device(handle(spare))).map(handle)
 }
 
-pub fn default_pd() -> Result<*mut ibv_pd, Refusal> {
-    static PD: AtomicPtr<ibv_pd> = AtomicPtr::new(null_mut());
+pub fn default_pd(index: usize) -> Result<*mut ibv_pd, Refusal> {
+    static PDS: ByDevice<ibv_pd> = [const { AtomicPtr::new(null_mut()) }; _];
     // SAFETY: the spare domain was just made, and nobody else has it.
     let discard = |spare| memory::ibv_dealloc_pd(unsafe { Handle::new(spare) });
-    once(&PD, || made(memory::ibv_alloc_pd(context()?)), discard)
-}
-
-type List = [*mut ibv_context; 2];
-
-#[unsafe(no_mangle)]
-extern "C" fn rdma_get_devices(count: Out<'_, c_int>) -> *mut List {
-    let list = call::<Null<_>>("rdma_get_devices", || {
-        Ok(Box::into_raw(Box::new([context()?.pointer(), null_mut()])))
-    });
-    count.map(|count| count.write((!list.is_null()).into()));
-    list
+    once(&PDS[index], || made(memory::ibv_alloc_pd(context(index)?)), discard)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rdma_free_devices(_list: Option<Box<List>>) {}
+extern "C" fn rdma_get_devices(count: Out<'_, c_int>) -> *mut List<ibv_context> {
+    device::list("rdma_get_devices", count, || {
+        (0..device::listed()?.len()).map(|index| Ok(context(index)?.pointer())).collect()
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_free_devices(_list: Option<Box<List<ibv_context>>>) {}

@@ -1,7 +1,7 @@
 //! The programs that describe a device.
 
 use anyhow::Result;
-use verbatim_lab::{Host, Output, Place, words};
+use verbatim_lab::{Host, Output, Pair, Place, Setup, words};
 
 use crate::verbatim;
 
@@ -44,4 +44,26 @@ fn the_first_gid_is_the_hosts_own_address_even_with_only_loopback() -> Result<()
         assert_says(&shown, &["PORT_ACTIVE", &first, &format!(" {},", host.ipv6())]);
     }
     Ok(())
+}
+
+#[test]
+fn several_devices_each_have_their_own_ports_and_guid() -> Result<()> {
+    let options = vec!["--devices".into(), "one:roce: two:roce::lo".into()];
+    let place = Place { options, ..verbatim()?.place() };
+    assert_says(&place.run("ibv_devinfo -v -d one")?, &["phys_port_cnt: 1"]);
+    let second = place.run("ibv_devinfo -v -d two -i 2")?;
+    assert_says(&second, &["phys_port_cnt: 2", "GID[ 0]: ::ffff:127.0.0.1"]);
+    let listed = words(&place.run("ibv_devices")?.stdout);
+    let [.., one, its_guid, two, other_guid] = &listed[..] else { panic!("{listed:?}") };
+    assert_eq!([one, two], ["one", "two"]);
+    assert_ne!(its_guid, other_guid);
+    Ok(())
+}
+
+#[test]
+fn a_second_device_and_port_carry_traffic() -> Result<()> {
+    let options = vec!["--devices".into(), "one:roce: two:roce::".into()];
+    let setup = Setup::both(Place { options, ..verbatim()?.place() });
+    let side = |device| words(&format!("ibv_rc_pingpong -g 0 -n 20 -e -p {{port}} {device}"));
+    Pair::new(side("-d one"), side("-d two -i 2 {server}")).run(&setup).map(drop)
 }

@@ -13,7 +13,7 @@ use super::id::Stage;
 use super::{CmEventKind, CmId};
 use crate::engine::{Engine, resolve};
 use crate::local::{Name, Scope};
-use crate::port::Port;
+use crate::port::{GidPlace, PortSet};
 use crate::system;
 
 const HOP_LIMIT: u8 = 64;
@@ -41,13 +41,13 @@ fn routed_source(destination: SocketAddr) -> Option<IpAddr> {
     Some(SocketAddr::try_from(net::getsockname(&socket).ok()?).ok()?.ip())
 }
 
-impl Port {
-    /// The GID index of one of the host's addresses, which may be new.
-    fn index_of_address(&mut self, address: IpAddr) -> Result<u8, Refusal> {
-        if self.index_of(address.into()).is_none() {
+impl PortSet {
+    /// The place of one of the host's addresses, which may be new.
+    fn place_of_address(&mut self, address: IpAddr) -> Result<GidPlace, Refusal> {
+        if self.place_of(address.into()).is_none() {
             self.refresh(Duration::ZERO);
         }
-        self.index_of(address.into()).ok_or(Error::NotOurAddress(address).into())
+        self.place_of(address.into()).ok_or(Error::NotOurAddress(address).into())
     }
 
     fn source_for(&self, destination: SocketAddr) -> Option<IpAddr> {
@@ -63,9 +63,9 @@ impl Port {
     }
 }
 
-fn address_vector(sgid_index: u8, route: &Route) -> AddressVector {
-    verbatim_proto::cm::Negotiated { route: *route, ..Default::default() }
-        .address_vector(sgid_index)
+pub(super) fn address_vector(source: GidPlace, route: &Route) -> AddressVector {
+    let negotiated = verbatim_proto::cm::Negotiated { route: *route, ..Default::default() };
+    AddressVector { port: source.port.number, ..negotiated.address_vector(source.index) }
 }
 
 impl CmId {
@@ -87,15 +87,14 @@ impl CmId {
         let (mut binding, shares) =
             (Binding { space: entry.space, address: to, v6_only }, entry.reuse_address);
         let Engine { cm, port, random, .. } = engine;
-        let sgid_index =
-            (!is_wildcard(to.ip())).then(|| port.index_of_address(to.ip())).transpose()?;
+        let place = (!is_wildcard(to.ip())).then(|| port.place_of_address(to.ip())).transpose()?;
         if to.port() == 0 {
             binding = cm.ports.bind_any(self.id, binding, may_listen.then_some(port), random)?;
         } else {
             cm.ports.bind(self.id, binding, shares, port)?;
         }
         let entry = self.entry(engine);
-        (entry.stage, entry.sgid_index) = (Stage::Bound, sgid_index);
+        (entry.stage, entry.place) = (Stage::Bound, place);
         (entry.binding, entry.local) = (Some(binding), Some(binding.address));
         entry.route.source = to.ip().into();
         Ok(())
@@ -180,12 +179,12 @@ impl CmId {
         }
         let port = &mut engine.port;
         if remote.ip().to_canonical().is_loopback() {
-            port.index_of_address(remote.ip())?;
+            port.place_of_address(remote.ip())?;
         }
         if is_wildcard(local.ip()) {
             local.set_ip(port.source_for(remote).ok_or(Error::NoRoute(remote.ip()))?);
         }
-        let sgid_index = port.index_of_address(local.ip())?;
+        let place = port.place_of_address(local.ip())?;
         let wanted = Route {
             destination: remote.ip().into(),
             // Linux's choice, from which the UDP source port follows.
@@ -193,14 +192,15 @@ impl CmId {
             hop_limit: HOP_LIMIT,
             ..self.entry(engine).route
         };
-        let address = address_vector(sgid_index, &wanted);
-        let mut route = resolve(&mut engine.port, &mut engine.fabric, &address)?.route;
+        let address = address_vector(place, &wanted);
+        let mut route =
+            resolve(&mut engine.port, &mut engine.fabric, place.port.device, &address)?.route;
         engine.after_change();
-        let interface = engine.port.entries().find(|(index, _)| *index == sgid_index);
+        let interface = engine.port.entries().find(|(its, _)| *its == place);
         route.mtu = interface.map_or(route.mtu, |(_, entry)| entry.mtu.min(route.mtu));
         let entry = self.entry(engine);
         (entry.local, entry.remote) = (Some(local), Some(remote));
-        (entry.route, entry.sgid_index) = (route, Some(sgid_index));
+        (entry.route, entry.place) = (route, Some(place));
         entry.stage = Stage::AddressResolved;
         Ok(())
     }
@@ -223,7 +223,7 @@ impl CmId {
             let entry = self.entry(engine);
             let is_ready = matches!(entry.stage, Stage::Bound | Stage::AddressResolved);
             let needs = "a resolved address, or a bind to one that is not a wildcard";
-            entry.check(is_ready && entry.sgid_index.is_some(), needs)?;
+            entry.check(is_ready && entry.place.is_some(), needs)?;
             if entry.transport != Transport::Ud {
                 return Err(Error::WrongTransport { needs: "datagram" }.into());
             }
@@ -232,8 +232,9 @@ impl CmId {
                 return Err(Refusal::NotMulticast { gid: destination });
             }
             let route = Route { destination, hop_limit: HOP_LIMIT, flow_label: 0, ..entry.route };
-            let address = address_vector(entry.sgid_index.unwrap_or_default(), &route);
-            let (_, source) = engine.port.resolve(&address)?;
+            let place = entry.place.unwrap_or_default();
+            let address = address_vector(place, &route);
+            let (_, source) = engine.port.resolve(place.port.device, &address)?;
             engine.cm.group_sources.insert(destination, source.gid);
             engine.cm.raise(self.id, CmEventKind::Joined(address, number));
             Ok(())

@@ -7,7 +7,9 @@ use verbatim_proto::cm::{
 use verbatim_proto::{Access, AddressVector, QpChange, QpState, Refusal, Time};
 
 use super::CmId;
+use super::address::address_vector;
 use super::id::{Entry, Stage};
+use crate::port::GidPlace;
 use crate::system;
 
 /// The Q_Key of every datagram service: `RDMA_UDP_QKEY`.
@@ -67,9 +69,8 @@ impl CmId {
     /// The way to the other end.
     pub fn peer_address(&self) -> Result<AddressVector, Refusal> {
         self.with(|engine| {
-            let &mut Entry { route, sgid_index, .. } = self.entry(engine);
-            let negotiated = Negotiated { route, ..Negotiated::default() };
-            Ok(negotiated.address_vector(sgid_index.ok_or(Error::NotConnected)?))
+            let &mut Entry { route, place, .. } = self.entry(engine);
+            Ok(address_vector(place.ok_or(Error::NotConnected)?, &route))
         })
     }
 
@@ -79,25 +80,28 @@ impl CmId {
             let manager = engine.cm.manager();
             let connection = manager.state(self.id).zip(manager.negotiated(self.id));
             let entry = self.entry(engine);
-            entry.check(entry.sgid_index.is_some(), "a particular address; resolve or bind one")?;
-            let sgid_index = entry.sgid_index.unwrap_or_default();
-            match connection {
+            entry.check(entry.place.is_some(), "a particular address; resolve or bind one")?;
+            let GidPlace { port, index } = entry.place.unwrap_or_default();
+            let change: Result<_, Refusal> = match connection {
                 _ if entry.transport == Transport::Ud => Ok(datagram_change(state, DATAGRAM_QKEY)),
                 Some((stage @ State::ReqSent, _)) if state != QpState::Init => {
                     Err(Error::WrongState(stage).into())
                 }
                 Some((_, negotiated)) => {
                     let ack_timeout = entry.ack_timeout.unwrap_or(negotiated.ack_timeout);
-                    Ok(Negotiated { ack_timeout, ..negotiated }.change(state, sgid_index))
+                    Ok(Negotiated { ack_timeout, ..negotiated }.change(state, index))
                 }
                 None if state != QpState::Init => Err(Error::NotConnected.into()),
                 // Nobody has been let in yet.
                 None => {
-                    let mut change = Negotiated::default().change(state, sgid_index);
+                    let mut change = Negotiated::default().change(state, index);
                     change.attributes.access = Access::empty();
                     Ok(change)
                 }
-            }
+            };
+            let mut change = change?;
+            (change.attributes.port, change.attributes.address.port) = (port.number, port.number);
+            Ok(change)
         })
     }
 }

@@ -11,6 +11,7 @@ use verbatim_wire::Route;
 use super::{CmChannel, CmEventKind};
 use crate::engine::Engine;
 use crate::local::Claim;
+use crate::port::{GidPlace, PortId};
 use crate::{Device, system};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +39,7 @@ pub(super) struct Entry {
     pub binding: Option<Binding>,
     pub route: Route,
     /// Known once the id has a particular local address.
-    pub sgid_index: Option<u8>,
+    pub place: Option<GidPlace>,
     pub ack_timeout: Option<u8>,
     pub reuse_address: bool,
     pub v6_only: Option<bool>,
@@ -57,7 +58,7 @@ impl Entry {
             remote: None,
             binding: None,
             route: Route::default(),
-            sgid_index: None,
+            place: None,
             ack_timeout: None,
             reuse_address: false,
             v6_only: None,
@@ -92,7 +93,7 @@ pub struct CmAddresses {
     pub local: Option<SocketAddr>,
     pub remote: Option<SocketAddr>,
     /// `None` until the id has a particular local address, and with it the device.
-    pub route: Option<Route>,
+    pub route: Option<(Route, PortId)>,
     pub ack_timeout: u8,
 }
 
@@ -137,7 +138,7 @@ impl CmId {
         manager.take_request(id);
         entry.stage = Stage::Connected;
         entry.route = manager.negotiated(id).unwrap_or_default().route;
-        entry.sgid_index = engine.port.index_of(entry.route.source);
+        entry.place = engine.port.place_of(entry.route.source);
         if let CmEventKind::Connection(EventKind::Request { local, remote, .. }) = request {
             (entry.local, entry.remote) = (Some(*local), Some(*remote));
         }
@@ -174,10 +175,9 @@ impl CmId {
     pub fn addresses(&self) -> Result<CmAddresses, Refusal> {
         self.with(|engine| {
             let agreed = engine.cm.manager().negotiated(self.id).map(|it| it.ack_timeout);
-            let &mut Entry { local, remote, route, sgid_index, ack_timeout, .. } =
-                self.entry(engine);
+            let &mut Entry { local, remote, route, place, ack_timeout, .. } = self.entry(engine);
             let ack_timeout = ack_timeout.or(agreed).unwrap_or(ACK_TIMEOUT_DEFAULT);
-            Ok(CmAddresses { local, remote, route: sgid_index.and(Some(route)), ack_timeout })
+            Ok(CmAddresses { local, remote, route: place.map(|it| (route, it.port)), ack_timeout })
         })
     }
 

@@ -115,7 +115,7 @@ impl Engine {
         if self.cm.running.is_none() {
             let block = self.numbers.take(&mut self.fabric.local, &mut self.random)? >> BLOCK_BITS;
             self.fabric.local.home = block;
-            let (guid, seed) = (self.port.guid, self.random.random());
+            let (guid, seed) = (self.port.guids[0], self.random.random());
             let mut gsi =
                 Gsi::new(Manager::new(Config { guid, comm_ids: comm_ids_of(block), seed }));
             (gsi.watchdog, gsi.saboteur) = (!self.cm.watchdog_off, self.cm.saboteur.take());

@@ -16,7 +16,7 @@ use verbatim_proto::cm::{Binding, Error, Id};
 use verbatim_wire::mad::ServiceId;
 
 use crate::local::{Name, Prober, Scope};
-use crate::port::Port;
+use crate::port::PortSet;
 use crate::system;
 
 const BLOCK_SIZE: u16 = u128::BITS as u16;
@@ -61,7 +61,7 @@ fn mark(name: Name) -> Result<Option<OwnedFd>, Refusal> {
 }
 
 /// Whether a binding that overlaps this one is marked. `own` is a mark to pass over.
-fn is_marked(binding: &Binding, own: Option<Scope>, port: &Port) -> Result<bool, Refusal> {
+fn is_marked(binding: &Binding, own: Option<Scope>, port: &PortSet) -> Result<bool, Refusal> {
     let scope = Scope::of(binding);
     let mut scopes = Vec::new();
     if let Scope::Address(address) = scope {
@@ -79,7 +79,7 @@ fn is_marked(binding: &Binding, own: Option<Scope>, port: &Port) -> Result<bool,
 }
 
 /// Marks first and looks second, so of two processes that race at least one sees the other.
-fn claim(binding: &Binding, port: &Port) -> Result<OwnedFd, Refusal> {
+fn claim(binding: &Binding, port: &PortSet) -> Result<OwnedFd, Refusal> {
     let scope = Scope::of(binding);
     match mark(Name::Port(binding.service(), scope))? {
         Some(mark) if !is_marked(binding, Some(scope), port)? => Ok(mark),
@@ -105,7 +105,7 @@ impl Ports {
         id: Id,
         binding: Binding,
         shares: bool,
-        port: &Port,
+        port: &PortSet,
     ) -> Result<(), Refusal> {
         if self.rivals(binding).any(|rival| !(shares && rival.shares))
             || shares && is_marked(&binding, None, port)?
@@ -122,7 +122,7 @@ impl Ports {
         &mut self,
         id: Id,
         wanted: Binding,
-        may_listen: Option<&Port>,
+        may_listen: Option<&PortSet>,
         random: &mut impl Rng,
     ) -> Result<Binding, Refusal> {
         let mut passed_over = Vec::new();
@@ -153,7 +153,7 @@ impl Ports {
     }
 
     /// Makes an id's port its own across the host, as a listener's must be.
-    pub fn monopolize(&mut self, id: Id, binding: Binding, port: &Port) -> Result<(), Refusal> {
+    pub fn monopolize(&mut self, id: Id, binding: Binding, port: &PortSet) -> Result<(), Refusal> {
         if self.rivals(binding).any(|rival| rival.id != id) {
             return Err(in_use(&binding));
         }

@@ -83,14 +83,16 @@ impl Engine {
     /// The cause, and for a GID of this host's the index that would have worked.
     fn describe(&self, cause: Cause) -> String {
         let remedy = match cause {
-            Cause::WrongSource { expected, .. } => self.port.index_of(expected).zip(Some("sender")),
+            Cause::WrongSource { expected, .. } => self.port.place_of(expected).zip(Some("sender")),
             Cause::WrongDestination { actual, .. } => {
-                self.port.index_of(actual).zip(Some("receiver"))
+                self.port.place_of(actual).zip(Some("receiver"))
             }
             _ => None,
         };
         match remedy {
-            Some((index, side)) => format!("{cause}; set the {side}'s grh.sgid_index to {index}"),
+            Some((place, side)) => {
+                format!("{cause}; set the {side}'s grh.sgid_index to {}", place.index)
+            }
             None => cause.to_string(),
         }
     }

@@ -20,7 +20,7 @@ use crate::cm::Cm;
 use crate::control::Control;
 use crate::fabric::{Fabric, Tap};
 use crate::local::Numbers;
-use crate::port::Port;
+use crate::port::PortSet;
 use crate::reactor::{Reactor, Token};
 use crate::report::Reporter;
 use crate::system;
@@ -33,7 +33,7 @@ pub struct Engine {
     pub control: Option<Control>,
     pub duty: Duty,
     pub sinks: Sinks,
-    pub port: Port,
+    pub port: PortSet,
     pub numbers: Numbers,
     pub xrc: Xrc,
     pub random: ChaCha8Rng,
@@ -62,7 +62,7 @@ impl Engine {
             control: None,
             duty: Duty::new(pulse),
             sinks: Sinks::default(),
-            port: Port::new(settings)?,
+            port: PortSet::new(settings)?,
             numbers: Numbers::default(),
             xrc: Xrc::default(),
             random: ChaCha8Rng::from_seed(system::random_seed()?),

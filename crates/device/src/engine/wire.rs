@@ -6,17 +6,18 @@ use verbatim_wire::Gid;
 
 use super::Engine;
 use crate::fabric::Fabric;
-use crate::port::Port;
+use crate::port::PortSet;
 use crate::{GidEntry, system};
 
 /// The path for an address, with whatever sockets it needs. The progress thread must be running,
 /// and [`Engine::after_change`] must follow.
 pub fn resolve(
-    port: &mut Port,
+    port: &mut PortSet,
     fabric: &mut Fabric,
+    device: usize,
     address: &AddressVector,
 ) -> Result<Path, Refusal> {
-    let (path, from) = port.resolve(address)?;
+    let (path, from) = port.resolve(device, address)?;
     let to = path.route.destination;
     if to.is_multicast() && (port.forces_wire || !from.is_loopback) {
         fabric.udp.open_sender(&from, port.forces_wire)?;

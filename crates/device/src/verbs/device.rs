@@ -1,16 +1,16 @@
-//! The device and its port.
+//! A device and its ports.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use verbatim_proto::{AddressVector, Limits, Refusal};
-use verbatim_settings::Settings;
+use verbatim_proto::{AddressVector, AttributeMask, Limits, QpChange, Refusal};
+use verbatim_settings::{DeviceSettings, Settings};
 use verbatim_wire::{GRH_LENGTH, Gid, parse_grh};
 
 use crate::engine::Engine;
 use crate::lock::Guard;
 use crate::node::Node;
-use crate::{Context, GidEntry, PortAttributes, Reporter, fork};
+use crate::{Context, GidEntry, PortAttributes, PortId, Reporter, fork};
 
 /// Stops the progress thread when the last user of the device has gone.
 struct Running(Arc<Node>);
@@ -22,18 +22,50 @@ impl Drop for Running {
     }
 }
 
-/// A handle on the device. It has no thread and no descriptor until the first queue pair is made.
+/// A handle on a device. It has no thread and no descriptor until the first queue pair is made.
+///
+/// The devices of one [`Settings`] share an engine, and with it their limits and their thread.
 #[derive(Clone)]
 pub struct Device {
     pub(crate) node: Arc<Node>,
+    index: usize,
     _running: Arc<Running>,
 }
 
 impl Device {
+    /// The first device of `settings`.
     pub fn new(settings: Settings) -> Result<Self, Refusal> {
         let node = Arc::new(Node::new(settings)?);
         fork::enrol(&node);
-        Ok(Self { _running: Arc::new(Running(node.clone())), node })
+        Ok(Self { _running: Arc::new(Running(node.clone())), node, index: 0 })
+    }
+
+    /// The device at `index` of the same settings.
+    pub fn sibling(&self, index: usize) -> Option<Self> {
+        (index < self.settings().devices.len()).then(|| Self { index, ..self.clone() })
+    }
+
+    /// Its place in the settings.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    pub fn description(&self) -> &DeviceSettings {
+        &self.settings().devices[self.index]
+    }
+
+    pub fn port_count(&self) -> u8 {
+        self.description().ports.len() as u8
+    }
+
+    fn port_id(&self, number: u8) -> PortId {
+        PortId { device: self.index, number }
+    }
+
+    /// Refuses a change that names a port which the device lacks.
+    pub(crate) fn check_change(&self, change: &QpChange) -> Result<(), Refusal> {
+        let names_port = change.mask.contains(AttributeMask::PORT);
+        if names_port { self.check_port(change.attributes.port) } else { Ok(()) }
     }
 
     #[inline]
@@ -55,7 +87,7 @@ impl Device {
 
     /// In host byte order.
     pub fn guid(&self) -> u64 {
-        self.engine().port.guid
+        self.engine().port.guids[self.index]
     }
 
     /// Starts the progress thread now, so that the command line finds this process.
@@ -68,18 +100,16 @@ impl Device {
     }
 
     pub fn check_port(&self, port: impl Into<i64>) -> Result<(), Refusal> {
-        Refusal::unless_within("port_num", port, 1..=self.limits().phys_port_cnt.into())
+        Refusal::unless_within("port_num", port, 1..=self.port_count().into())
     }
 
     pub fn port(&self, port: u8) -> Result<PortAttributes, Refusal> {
-        self.check_port(port)?;
-        Ok(self.engine().port.attributes())
+        Ok(self.engine().port.get("port_num", self.port_id(port))?.attributes())
     }
 
     /// An entry of a port's GID table, which is `None` if empty. Every GID is of RoCE v2.
     pub fn gid(&self, port: u8, index: i64) -> Result<Option<GidEntry>, Refusal> {
-        self.check_port(port)?;
-        Ok(self.engine().port.entry("index", index)?.cloned())
+        Ok(self.engine().port.get("port_num", self.port_id(port))?.entry("index", index)?.cloned())
     }
 
     /// How many packets this process has dropped on arrival, for each reason that has occurred.
@@ -93,16 +123,14 @@ impl Device {
         port: u8,
         grh: &[u8; GRH_LENGTH],
     ) -> Result<AddressVector, Refusal> {
-        self.check_port(port)?;
+        let mut engine = self.engine();
+        let own = engine.port.get("port_num", self.port_id(port))?;
         let route = parse_grh(grh).ok_or(Refusal::NoGrh)?;
-        let engine = self.engine();
         let same_family = |gid: Gid| gid.is_ipv4() == route.source.is_ipv4();
         // A multicast datagram was sent to no address of the host's.
-        let any = || {
-            engine.port.entries().find(|(_, entry)| same_family(entry.gid)).map(|(index, _)| index)
-        };
-        let sgid_index =
-            engine.port.index_of(route.destination).or_else(any).ok_or(Refusal::NoGrh)?;
+        let any = || own.entries().find(|(_, entry)| same_family(entry.gid));
+        let exact = own.entries().find(|(_, entry)| entry.gid == route.destination);
+        let (sgid_index, _) = exact.or_else(any).ok_or(Refusal::NoGrh)?;
         Ok(AddressVector {
             port,
             is_global: true,

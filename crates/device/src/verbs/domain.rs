@@ -85,7 +85,7 @@ impl ProtectionDomain {
         let device = self.context().device();
         let engine = &mut *device.engine();
         device.node.start(engine)?;
-        let path = resolve(&mut engine.port, &mut engine.fabric, address)?;
+        let path = resolve(&mut engine.port, &mut engine.fabric, device.index(), address)?;
         engine.after_change();
         engine.adapter.create_ah(self.id())?;
         Ok(AddressHandle { pd: self.clone(), path })

@@ -47,10 +47,11 @@ impl ProtectionDomain {
 
         let engine = &mut *device.engine();
         device.node.start(engine)?;
-        let settings = device.settings();
-        if service == Service::Ud && (settings.wire || settings.interface.is_some()) {
+        if service == Service::Ud {
             // It may be sent to before it has any address handle.
-            engine.expose(|_| true)?;
+            let (wire, ports) = (device.settings().wire, &device.description().ports);
+            let is_named = |name| ports.iter().any(|port| port.interface.as_ref() == Some(&name));
+            engine.expose(|entry| wire || is_named(entry.interface.clone()))?;
         }
         let number = engine.numbers.take(&mut engine.fabric.local, &mut engine.random)?;
         let id = engine
@@ -109,9 +110,10 @@ impl QueuePair {
 
     /// Changes all of the attributes in the mask, or none.
     pub fn modify(&self, change: &QpChange) -> Result<(), Refusal> {
+        self.device.check_change(change)?;
         let engine = &mut *self.engine()?;
         engine.adapter.modify_qp(self.id, change, |address| {
-            resolve(&mut engine.port, &mut engine.fabric, address)
+            resolve(&mut engine.port, &mut engine.fabric, self.device.index(), address)
         })?;
         engine.after_change();
         Ok(())

@@ -223,12 +223,19 @@ impl XrcTarget {
 
     /// Changes all of the attributes in the mask, or none.
     pub fn modify(&self, change: &QpChange) -> Result<(), Refusal> {
+        let device = self.domain.0.context.device();
+        device.check_change(change)?;
         let engine = &mut *self.domain.0.engine()?;
         engine.xrc.members[self.domain.0.member].table.change(self.slot, |before| {
             let attributes = engine.adapter.change_target(&before.attributes, change)?;
             let mut path = before.path;
             if change.mask.contains(AttributeMask::AV) {
-                path = resolve(&mut engine.port, &mut engine.fabric, &attributes.address)?;
+                path = resolve(
+                    &mut engine.port,
+                    &mut engine.fabric,
+                    device.index(),
+                    &attributes.address,
+                )?;
             }
             let starts = change.mask.contains(AttributeMask::RQ_PSN);
             let position = starts.then(|| XrcPosition::new(attributes.rq_psn, 0));

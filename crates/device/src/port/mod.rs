@@ -1,0 +1,158 @@
+//! The ports of all of a process's devices. Their GID tables follow the host's IP addresses.
+
+mod host;
+mod table;
+
+use std::time::Duration;
+
+use verbatim_proto::{AddressVector, Medium, Path, Refusal, Time};
+use verbatim_settings::{Settings, Transport};
+use verbatim_wire::{Gid, Route};
+
+use self::table::Port;
+use crate::system;
+
+/// The only entry of the P_Key table.
+pub const PKEY: u16 = 0xffff;
+
+/// The tables are read again when asked about after this long.
+const FRESH_FOR: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GidEntry {
+    pub gid: Gid,
+    pub interface: String,
+    pub interface_index: u32,
+    /// The largest path MTU that fits the interface.
+    pub mtu: u16,
+    pub is_loopback: bool,
+    pub mac: [u8; 6],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortAttributes {
+    /// In bytes.
+    pub active_mtu: u16,
+    pub gid_table_length: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PortId {
+    /// The device's place in the settings.
+    pub device: usize,
+    /// From 1, within the device.
+    pub number: u8,
+}
+
+/// Where a GID is listed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GidPlace {
+    pub port: PortId,
+    pub index: u8,
+}
+
+#[derive(Debug)]
+pub struct PortSet {
+    ports: Vec<Port>,
+    /// One for each device.
+    pub guids: Vec<u64>,
+    read_at: Time,
+    /// The host's addresses, those of other interfaces included.
+    host: Vec<Gid>,
+    pub forces_wire: bool,
+}
+
+/// The EUI-64 of a MAC address, which cards use as their GUID.
+fn eui64(mac: [u8; 6]) -> u64 {
+    u64::from_be_bytes([mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]])
+}
+
+impl PortSet {
+    pub fn new(settings: &Settings) -> Result<Self, Refusal> {
+        let (entries, mut ports, mut guids) = (host::addresses(), Vec::new(), Vec::new());
+        for (device, described) in settings.devices.iter().enumerate() {
+            let first = ports.len();
+            for (number, port) in (1..).zip(&described.ports) {
+                let id = PortId { device, number };
+                ports.push(Port::new(id, described.transport, port, &entries)?);
+            }
+            let mac = ports[first].entries().next().map(|(_, entry)| entry.mac);
+            // Devices may share an interface, but not a GUID.
+            guids.push(eui64(mac.unwrap_or_default()) ^ (device as u64) << 24);
+        }
+        let host = entries.iter().map(|entry| entry.gid).collect();
+        Ok(Self { ports, guids, read_at: system::now(), host, forces_wire: settings.wire })
+    }
+
+    /// Reads the host's addresses again, unless that was done within `age`.
+    pub fn refresh(&mut self, age: Duration) {
+        if system::now() - self.read_at < age {
+            return;
+        }
+        let entries = host::addresses();
+        self.host = entries.iter().map(|entry| entry.gid).collect();
+        self.ports.iter_mut().for_each(|port| port.follow(&entries));
+        self.read_at = system::now();
+    }
+
+    /// A port, up to date. `field` is where the program gave its number.
+    pub fn get(&mut self, field: &'static str, id: PortId) -> Result<&Port, Refusal> {
+        self.refresh(FRESH_FOR);
+        let own = || self.ports.iter().filter(|port| port.id.device == id.device);
+        let (value, most) = (id.number.into(), own().count() as i64);
+        own().find(|port| port.id == id).ok_or(Refusal::OutOfRange { field, value, least: 1, most })
+    }
+
+    /// Those of every port, so an address that ports share comes more than once.
+    pub fn entries(&self) -> impl Iterator<Item = (GidPlace, &GidEntry)> {
+        self.ports.iter().flat_map(|port| {
+            port.entries().map(|(index, entry)| (GidPlace { port: port.id, index }, entry))
+        })
+    }
+
+    /// The first port that has `gid`.
+    pub fn place_of(&self, gid: Gid) -> Option<GidPlace> {
+        self.entries().find(|(_, entry)| entry.gid == gid).map(|(place, _)| place)
+    }
+
+    /// Whether `gid` is this host's.
+    pub fn is_local(&self, gid: Gid) -> bool {
+        gid.ip().is_loopback() || self.host.contains(&gid)
+    }
+
+    /// The kind of link that leads to `gid`.
+    pub fn medium(&self, gid: Gid) -> Medium {
+        let is_near = self.is_local(gid) || gid.is_multicast();
+        if is_near && !self.forces_wire { Medium::Local } else { Medium::Wire }
+    }
+
+    /// The path for an address given to a device, and the entry of its source.
+    pub fn resolve(
+        &mut self,
+        device: usize,
+        address: &AddressVector,
+    ) -> Result<(Path, GidEntry), Refusal> {
+        let port = self.get("ah_attr.port_num", PortId { device, number: address.port })?;
+        if port.transport == Transport::Roce && !address.is_global {
+            return Err(Refusal::NeedsGid);
+        }
+        let (index, to) = (address.sgid_index, address.dgid);
+        let entry = port.source(index)?.clone();
+        let from = entry.gid;
+        if to.is_unspecified() {
+            return Err(Refusal::ZeroGid);
+        }
+        if from.is_ipv4() != to.is_ipv4() {
+            return Err(Refusal::MixedFamilies { index, from, to });
+        }
+        let route = Route {
+            source: from,
+            destination: to,
+            flow_label: address.flow_label & 0xf_ffff,
+            traffic_class: address.traffic_class,
+            hop_limit: address.hop_limit,
+            mtu: port.attributes().active_mtu,
+        };
+        Ok((Path { route, medium: self.medium(to) }, entry))
+    }
+}

@@ -1,0 +1,80 @@
+//! One port and its GID table.
+
+use std::collections::BTreeSet;
+
+use verbatim_proto::Refusal;
+use verbatim_settings::{PortSettings, Transport};
+use verbatim_wire::MTU_MAX;
+
+use super::{GidEntry, PortAttributes, PortId};
+
+/// The table is at least this long, and a `u8` indexes it.
+const TABLE_LEAST: usize = 32;
+const TABLE_MOST: usize = 256;
+
+#[derive(Debug)]
+pub struct Port {
+    pub id: PortId,
+    pub transport: Transport,
+    interface: Option<String>,
+    /// An address keeps its index for as long as the host has it.
+    table: Vec<Option<GidEntry>>,
+}
+
+impl Port {
+    pub fn new(
+        id: PortId,
+        transport: Transport,
+        settings: &PortSettings,
+        host: &[GidEntry],
+    ) -> Result<Self, Refusal> {
+        let interface = settings.interface.clone();
+        let mut port = Self { id, transport, interface, table: Vec::new() };
+        port.follow(host);
+        if let (Some(name), true) = (&port.interface, port.table.is_empty()) {
+            let known: BTreeSet<_> = host.iter().map(|entry| &*entry.interface).collect();
+            let known = Vec::from_iter(known).join(", ");
+            return Err(Refusal::NoInterface { name: name.clone(), known });
+        }
+        Ok(port)
+    }
+
+    /// Brings the table into line with the host's addresses.
+    pub fn follow(&mut self, host: &[GidEntry]) {
+        let mut entries = host.to_vec();
+        entries.retain(|entry| self.interface.as_ref().is_none_or(|name| entry.interface == *name));
+        for slot in &mut self.table {
+            let kept =
+                slot.as_ref().and_then(|old| entries.iter().position(|new| new.gid == old.gid));
+            *slot = kept.map(|index| entries.remove(index));
+        }
+        let mut entries = entries.into_iter();
+        self.table.iter_mut().filter(|slot| slot.is_none()).for_each(|slot| *slot = entries.next());
+        self.table.extend(entries.map(Some));
+        self.table.truncate(TABLE_MOST);
+    }
+
+    pub fn attributes(&self) -> PortAttributes {
+        PortAttributes {
+            active_mtu: self.entries().next().map_or(MTU_MAX, |(_, entry)| entry.mtu),
+            gid_table_length: self.table.len().max(TABLE_LEAST) as u32,
+        }
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (u8, &GidEntry)> {
+        (0..=u8::MAX).zip(&self.table).filter_map(|(index, slot)| Some((index, slot.as_ref()?)))
+    }
+
+    /// `None` for an empty entry.
+    pub fn entry(&self, field: &'static str, index: i64) -> Result<Option<&GidEntry>, Refusal> {
+        let length = self.attributes().gid_table_length;
+        Refusal::unless_within(field, index, 0..=i64::from(length) - 1)?;
+        Ok(self.table.get(index as usize).and_then(Option::as_ref))
+    }
+
+    /// The entry that `grh.sgid_index` names.
+    pub fn source(&self, index: u8) -> Result<&GidEntry, Refusal> {
+        let empty = Refusal::EmptyGid { index: index.into(), used: self.table.len() };
+        self.entry("grh.sgid_index", index.into())?.ok_or(empty)
+    }
+}
