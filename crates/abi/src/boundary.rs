@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use verbatim_device::{ErrorKind, Refusal, wait_for_event};
+use verbatim_device::{ErrorKind, Refusal, faults, wait_for_event};
 
 use crate::explain;
 
@@ -80,6 +80,23 @@ pub fn call<C: Convention>(
     name: &'static str,
     body: impl FnOnce() -> Result<C::Value, Refusal>,
 ) -> C::Raw {
+    match injected_failure(name) {
+        None => run::<C>(name, body),
+        Some(errno) => C::failure(errno),
+    }
+}
+
+#[inline(always)]
+fn injected_failure(name: &'static str) -> Option<c_int> {
+    let intercept = || catch_unwind(|| crate::faults::intercept(name)).ok().flatten();
+    if faults::may_be_set() { intercept() } else { None }
+}
+
+#[inline(always)]
+fn run<C: Convention>(
+    name: &'static str,
+    body: impl FnOnce() -> Result<C::Value, Refusal>,
+) -> C::Raw {
     let outcome = catch_unwind(AssertUnwindSafe(|| match body() {
         Ok(value) => {
             if C::CREATES {
@@ -112,10 +129,13 @@ pub fn blocking(
     }
     // A thread that always finds an event must still be cancellable.
     pthread_testcancel();
+    if injected_failure(name).is_some() {
+        return -1;
+    }
     let mut woken = false;
     loop {
         let mut next = Attempt::Done;
-        let status = call::<MinusOne>(name, || attempt(woken).map(|found| next = found));
+        let status = run::<MinusOne>(name, || attempt(woken).map(|found| next = found));
         let Attempt::WaitOn(fd) = next else { return status };
         // EAGAIN and EINTR are answers, not refusals.
         if let Err(error) = wait_for_event(fd) {

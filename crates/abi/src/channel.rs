@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 
-use verbatim_device::{CompletionChannel, Refusal};
+use verbatim_device::{CompletionChannel, Refusal, faults};
 use verbatim_sys::*;
 
 use crate::boundary::{Attempt, Null, Out, blocking, call, required};
@@ -51,6 +51,10 @@ extern "C-unwind" fn ibv_get_cq_event(
             cq.write(queue);
             cq_context.write((*queue).cq_context);
         });
+        if taken.is_none() && faults::is_removed() {
+            channel.wake();
+            return Err(faults::removed(libc::EIO));
+        }
         Ok(taken.map_or(Attempt::WaitOn(channel.fd()), |()| Attempt::Done))
     })
 }

@@ -46,7 +46,7 @@ impl ContextHandle {
         self.0
     }
 
-    fn whole(self) -> Handle<verbs_context> {
+    pub fn whole(self) -> Handle<verbs_context> {
         let offset = if self.0.is_null() { 0 } else { offset_of!(verbs_context, context) };
         // SAFETY: this undoes the offset that `ibv_open_device` added.
         unsafe { Handle::new(self.0.wrapping_byte_sub(offset).cast()) }
@@ -224,6 +224,9 @@ fn deliver(event: DeviceEvent) -> ibv_async_event {
             DeviceEvent::CqOverran(tag) => {
                 (Element { cq: Handle::from_tag(tag).deliver() }, IBV_EVENT_CQ_ERR)
             }
+            DeviceEvent::PortDown(port) => (Element { port_num: port.into() }, IBV_EVENT_PORT_ERR),
+            DeviceEvent::PortUp(port) => (Element { port_num: port.into() }, IBV_EVENT_PORT_ACTIVE),
+            DeviceEvent::Removed => (Element { port_num: 0 }, IBV_EVENT_DEVICE_FATAL),
             DeviceEvent::SrqLimit(tag) => {
                 (Element { srq: Handle::from_tag(tag).deliver() }, IBV_EVENT_SRQ_LIMIT_REACHED)
             }

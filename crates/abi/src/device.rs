@@ -77,7 +77,8 @@ pub fn list<T>(
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_get_device_list(count: Out<'_, c_int>) -> *mut List<ibv_device> {
-    list("ibv_get_device_list", count, listed)
+    let present = || if verbatim_device::faults::is_removed() { Ok(Vec::new()) } else { listed() };
+    list("ibv_get_device_list", count, present)
 }
 
 #[unsafe(no_mangle)]

@@ -1,6 +1,6 @@
 //! The last things that the library does in a process.
 
-use verbatim_device::record;
+use verbatim_device::{faults, record};
 
 use crate::object;
 
@@ -16,6 +16,7 @@ pub fn watch() {
 }
 
 extern "C" fn finish() {
+    faults::end();
     if record::is_kept() {
         object::record_leaks();
         record::end();

@@ -17,6 +17,7 @@ mod device;
 mod exit;
 mod explain;
 mod extended;
+mod faults;
 mod memory;
 mod names;
 mod object;

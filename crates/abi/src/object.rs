@@ -135,6 +135,11 @@ impl<C: Public> Handle<C> {
         self.object().map(|object| unsafe { &(*object).unacknowledged })
     }
 
+    /// The library keeps this object for itself, so it is no leak of the program's.
+    pub fn keep(self) {
+        state().objects.0.entry(self.0.addr()).and_modify(|entry| entry.leak = None);
+    }
+
     /// Counts an event as taken by the program.
     pub fn deliver(self) -> *mut C {
         self.unacknowledged().map(|count| count.fetch_add(1, Relaxed));

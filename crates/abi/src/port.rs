@@ -27,10 +27,11 @@ fn attributes(device: &Device, port: u8) -> Result<ibv_port_attr, Refusal> {
     // Four lanes of 25 Gbit/s.
     const WIDTH_4X: u8 = 2;
     const SPEED_EDR: u8 = 32;
+    const LINK_DISABLED: u8 = 3;
     const LINK_UP: u8 = 5;
     let port = device.port(port)?;
     Ok(ibv_port_attr {
-        state: IBV_PORT_ACTIVE,
+        state: if port.is_up { IBV_PORT_ACTIVE } else { IBV_PORT_DOWN },
         max_mtu: IBV_MTU_4096,
         active_mtu: mtu_code(port.active_mtu),
         gid_tbl_len: port.gid_table_length as c_int,
@@ -40,7 +41,7 @@ fn attributes(device: &Device, port: u8) -> Result<ibv_port_attr, Refusal> {
         max_vl_num: 1,
         active_width: WIDTH_4X,
         active_speed: SPEED_EDR,
-        phys_state: LINK_UP,
+        phys_state: if port.is_up { LINK_UP } else { LINK_DISABLED },
         link_layer: IBV_LINK_LAYER_ETHERNET,
         flags: IBV_QPF_GRH_REQUIRED,
         ..Default::default()

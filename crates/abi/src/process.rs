@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use verbatim_device::{Device, Refusal, Reporter, Settings, record};
+use verbatim_device::{Device, Refusal, Reporter, Settings, faults};
 
 use crate::cm::Channels;
 use crate::explain::Withheld;
@@ -27,7 +27,7 @@ static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| {
 
 static SETTINGS: LazyLock<Result<Settings, String>> = LazyLock::new(|| {
     crate::exit::watch();
-    Settings::from_env().inspect(record::begin).map_err(|error| error.to_string())
+    Settings::from_env().inspect(faults::begin).map_err(|error| error.to_string())
 });
 
 /// It outlives the device, because calls are refused with none open.

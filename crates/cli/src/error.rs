@@ -28,6 +28,8 @@ pub enum Error {
     Output(io::Error),
     #[error("cannot {action} the report {}: {cause}", file.display())]
     Report { action: &'static str, file: PathBuf, cause: io::Error },
+    #[error("{0}")]
+    Fault(String),
     #[error("the report has {0}")]
     Findings(String),
     #[error(transparent)]
@@ -38,7 +40,7 @@ impl Error {
     /// 126 and 127 mean what they do in a shell, and 125 what it does for `env` and `timeout`.
     pub fn exit_status(&self) -> i32 {
         match self {
-            Self::Bench(_) | Self::Findings(_) => 1,
+            Self::Bench(_) | Self::Findings(_) | Self::Fault(_) => 1,
             Self::Setting(_) | Self::Report { .. } => 2,
             Self::NotFound(_) | Self::NoInterpreter { .. } => 127,
             Self::Exec { cause, .. } if cause.kind() == io::ErrorKind::NotFound => 127,

@@ -6,6 +6,7 @@
 mod bench;
 mod environment;
 mod error;
+mod fault;
 mod libraries;
 mod options;
 mod program;
@@ -37,6 +38,8 @@ enum Command {
         #[command(flatten)]
         options: Options,
     },
+    /// Change the faults of this user's running programs
+    Fault(fault::Arguments),
     /// Show a file that --report wrote, and fail a job on what it holds
     Report(report::Arguments),
     /// Measure latency and bandwidth between two processes on this host
@@ -48,6 +51,7 @@ impl Command {
         match self {
             Self::Run { options, command } => match run::exec(&options, &command)? {},
             Self::Env { options } => environment::print_exports(&options),
+            Self::Fault(arguments) => fault::run(arguments),
             Self::Report(arguments) => report::judge(arguments),
             Self::Bench(arguments) => bench::run(&arguments),
         }

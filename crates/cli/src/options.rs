@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
+use std::io::{self, Write};
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use verbatim_capture::CaptureFile;
-use verbatim_settings::{CAPTURE, Definition, OPTIONS, REPORT, SWITCH_ON, Settings};
+use verbatim_settings::{
+    CAPTURE, Definition, FAULT, OPTIONS, REPORT, SEED, SWITCH_ON, Settings, fault,
+};
 
 use crate::error::Error;
 use crate::report;
@@ -34,7 +37,15 @@ impl Options {
             // As a full path, it survives a change of folder.
             variables.insert(REPORT, file.clone().into());
             if self.0.contains_key(REPORT) {
-                report::begin(file, Vec::new())?;
+                report::begin(file, settings.faults.iter().map(|it| it.text.clone()).collect())?;
+            }
+        }
+        if !settings.faults.is_empty() && settings.seed.is_none() {
+            // One seed for the whole tree of processes.
+            let seed = crate::fault::fresh_seed();
+            variables.insert(SEED, seed.to_string().into());
+            if !settings.quiet {
+                let _ = writeln!(io::stderr(), "verbatim: repeat these faults with --seed {seed}");
             }
         }
         Ok(variables)
@@ -46,6 +57,9 @@ fn argument(option: &'static Definition) -> Arg {
     let check =
         |text: &str| (option.apply)(&mut Settings::default(), text).map(|()| text.to_owned());
     let argument = Arg::new(option.flag).long(option.flag).help(help).value_parser(check);
+    if option.variable == FAULT {
+        return argument.action(ArgAction::Append).value_name(option.value_name);
+    }
     // The last of a repeated option wins, so that a wrapper script's choice can be overridden.
     let argument = argument.action(ArgAction::Set).overrides_with(option.flag);
     match option.value_name {
@@ -66,8 +80,10 @@ impl clap::Args for Options {
 
 impl clap::FromArgMatches for Options {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given =
-            |it: &Definition| Some((it.variable, matches.get_one::<String>(it.flag)?.into()));
+        let given = |it: &Definition| {
+            let values: Vec<_> = matches.get_many::<String>(it.flag)?.cloned().collect();
+            Some((it.variable, values.join(fault::SEPARATOR).into()))
+        };
         Ok(Self(OPTIONS.iter().filter_map(given).collect()))
     }
 

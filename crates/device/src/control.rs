@@ -119,9 +119,8 @@ impl Engine {
 
     fn answer(&mut self, request: Request) -> Response {
         match request {
-            Request::ListFaults => Response::Faults(Vec::new()),
-            Request::AddFaults { .. } | Request::ClearFaults { .. } => {
-                Response::Refused("it takes no faults".into())
+            Request::AddFaults { .. } | Request::ClearFaults { .. } | Request::ListFaults => {
+                self.change_faults(&request)
             }
         }
     }

@@ -75,7 +75,8 @@ impl<T> EventQueue<T> {
         }
     }
 
-    fn signal(&self) {
+    /// Wakes a waiter.
+    pub fn signal(&self) {
         // It fails only if the program has closed the descriptor, and so is not listening.
         let _ = rustix::io::write(&self.fd, &1u64.to_ne_bytes());
     }

@@ -43,6 +43,35 @@ impl Fabric {
     /// Sends to a chosen process of this host.
     #[inline]
     pub fn send_to(&mut self, name: Name, packet: &Outgoing<'_>) -> Result<(), Full> {
+        self.send_impaired(Some(name), packet)
+    }
+
+    /// Gives a packet that is past the faults to its link, `to` a process or as its header says.
+    #[inline]
+    pub fn transmit(&mut self, to: Option<Name>, packet: &Outgoing<'_>) -> Result<(), Full> {
+        match (packet.path.medium, packet.header.dest_qp) {
+            (Medium::Wire, _) => self.udp.sender.send(packet),
+            (Medium::Local, MULTICAST_QP) => self.send_to_group(packet),
+            (Medium::Local, _) => {
+                let name = to.unwrap_or_else(|| self.local.recipient(&packet.header));
+                self.send_local(name, packet)
+            }
+        }
+    }
+
+    /// Whether capture or faults must see each packet, so that none may take a short cut.
+    #[inline(always)]
+    fn is_watched(&self) -> bool {
+        self.intake.tap.is_some() | self.intake.impairment.is_some()
+    }
+
+    #[inline]
+    fn is_lossy(&self) -> bool {
+        self.intake.impairment.as_ref().is_some_and(|impairment| impairment.is_lossy)
+    }
+
+    #[inline]
+    fn send_local(&mut self, name: Name, packet: &Outgoing<'_>) -> Result<(), Full> {
         match &mut self.intake.tap {
             None => self.local.send(name, packet),
             Some(tap) => tap.send_local(packet, || self.local.send(name, packet)),
@@ -51,13 +80,9 @@ impl Fabric {
 
     #[inline(never)]
     fn send_anywhere(&mut self, packet: Outgoing<'_>) -> Result<(), Full> {
-        match (packet.path.medium, packet.header.dest_qp) {
-            (Medium::Wire, _) => self.udp.sender.send(&packet),
-            (Medium::Local, MULTICAST_QP) => self.send_to_group(&packet),
-            (Medium::Local, _) => {
-                let name = self.local.recipient(&packet.header);
-                self.send_to(name, &packet)
-            }
+        match self.intake.impairment {
+            None => self.transmit(None, &packet),
+            Some(_) => self.send_impaired(None, &packet),
         }
     }
 
@@ -94,6 +119,11 @@ impl Link for Fabric {
     #[inline]
     fn offer(&mut self, path: &Path, dest_qp: u32) -> Offer {
         match path.medium {
+            Medium::Local if self.is_lossy() => Offer {
+                hop: Hop(dest_qp >> BLOCK_BITS),
+                segment: path.route.mtu.into(),
+                lossy: true,
+            },
             Medium::Local => Offer {
                 hop: Hop(dest_qp >> BLOCK_BITS),
                 segment: PAYLOAD_MOST as u32,
@@ -107,6 +137,7 @@ impl Link for Fabric {
     #[inline(always)]
     fn send(&mut self, packet: &Outgoing<'_>) -> Result<(), Full> {
         if packet.path.medium == Medium::Local
+            && !self.is_watched()
             && !packet.header.opcode.is_xrc()
             && packet.header.dest_qp != MULTICAST_QP
         {
@@ -122,6 +153,7 @@ impl Link for Fabric {
     fn send_run(&mut self, path: &Path, dest_qp: u32, run: impl Run) {
         // Without a ring that is on its route, the first message goes the long way and sees to that.
         if path.medium == Medium::Local
+            && !self.is_watched()
             && let Some(ring) = self.local.ring_to(dest_qp >> BLOCK_BITS)
             && ring.is_on(&path.route)
         {
@@ -142,7 +174,7 @@ impl Link for Fabric {
         local: Source<'_>,
     ) -> Direct {
         match path.medium {
-            Medium::Local if self.intake.tap.is_none() => {
+            Medium::Local if self.intake.tap.is_none() && !self.is_lossy() => {
                 self.local.copy_directly(qps, (access, remote), local)
             }
             _ => Direct::Declined,

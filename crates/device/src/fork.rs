@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 
 use crate::engine::Engine;
+use crate::faults::{self, Faults};
 use crate::local;
 use crate::lock::Guard;
 use crate::node::Node;
@@ -15,6 +16,7 @@ static NODES: Mutex<Vec<Arc<Node>>> = Mutex::new(Vec::new());
 /// Every lock, from before a fork until after it. The last taken is released first.
 struct Held {
     record: MutexGuard<'static, Option<Record>>,
+    faults: MutexGuard<'static, Option<Faults>>,
     engines: Vec<Guard<'static, Engine>>,
     nodes: MutexGuard<'static, Vec<Arc<Node>>>,
 }
@@ -48,8 +50,10 @@ extern "C" fn before() {
     let nodes = nodes();
     // SAFETY: the list keeps each node alive, and stays locked until the guards have gone.
     let engines = nodes.iter().map(|node| unsafe { &*Arc::as_ptr(node) }.engine.visit()).collect();
-    let _ =
-        HELD.try_with(|held| held.replace(Some(Held { record: record::lock(), engines, nodes })));
+    let faults = faults::lock();
+    let _ = HELD.try_with(|held| {
+        held.replace(Some(Held { record: record::lock(), faults, engines, nodes }))
+    });
 }
 
 extern "C" fn in_parent() {
@@ -59,6 +63,7 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     local::forget_thread();
     if let Ok(Some(mut held)) = HELD.try_with(RefCell::take) {
+        held.faults.iter_mut().for_each(Faults::part_from_parent);
         held.record.iter_mut().for_each(Record::part_from_parent);
         for (node, engine) in held.nodes.iter().zip(&mut held.engines) {
             node.part_from_parent(engine);

@@ -8,6 +8,7 @@ mod control;
 mod engine;
 mod event_queue;
 mod fabric;
+pub mod faults;
 mod fork;
 mod local;
 mod lock;

@@ -138,6 +138,14 @@ pub fn for_each_piece(source: Source<'_>, mut each: impl FnMut(*const u8, usize)
     }
 }
 
+/// A copy of a packet's payload.
+pub fn to_vec(packet: &verbatim_proto::Outgoing<'_>) -> Vec<u8> {
+    let mut payload = vec![0; packet.length];
+    // SAFETY: `payload` has the payload's length.
+    unsafe { gather(packet.source, payload.as_mut_ptr(), packet.length) };
+    payload
+}
+
 /// Copies a payload of `length` bytes to `to`.
 ///
 /// # Safety

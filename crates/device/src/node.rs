@@ -28,7 +28,7 @@ pub struct Node {
 
 impl Node {
     pub fn new(settings: Settings) -> Result<Self, Refusal> {
-        crate::record::begin(&settings);
+        crate::faults::begin(&settings);
         let (limits, pulse) = (Limits::default(), Arc::<Pulse>::default());
         let reporter = Arc::new(Reporter::new(settings.quiet));
         let engine =

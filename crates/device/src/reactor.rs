@@ -20,6 +20,7 @@ pub enum Token {
     XrcDomain(u32),
     Udp(u32),
     Control(u32),
+    Faults,
 }
 
 impl Token {
@@ -32,6 +33,7 @@ impl Token {
             Self::XrcDomain(key) => (16, key),
             Self::Udp(key) => (9, key),
             Self::Control(key) => (20, key),
+            Self::Faults => (27, 0),
         };
         kind << 32 | u64::from(key)
     }
@@ -44,6 +46,7 @@ impl Token {
             (9, key) => Self::Udp(key),
             (16, key) => Self::XrcDomain(key),
             (20, key) => Self::Control(key),
+            (27, _) => Self::Faults,
             _ => Self::Timer,
         }
     }
@@ -58,9 +61,7 @@ pub struct Reactor {
 impl Reactor {
     pub fn new() -> Result<Self, Refusal> {
         let create = || {
-            let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
-            let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, flags)?;
-            let reactor = Self { epoll: epoll::create(CreateFlags::CLOEXEC)?, timer };
+            let reactor = Self { epoll: epoll::create(CreateFlags::CLOEXEC)?, timer: timer()? };
             reactor.watch_edges(&reactor.timer, Token::Timer).map(|()| reactor)
         };
         create().map_err(system::refusal("create the progress thread's descriptors"))
@@ -103,9 +104,7 @@ impl Reactor {
 
     /// Ends the next or present wait at `time`, in place of any time set before.
     pub fn wake_at(&self, time: Time) {
-        let value = timespec(Duration::from_nanos(time.0.max(1)));
-        let setting = Itimerspec { it_interval: Timespec::default(), it_value: value };
-        let _ = rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &setting);
+        set_timer(&self.timer, time);
     }
 
     /// Waits, and adds what is ready to `tokens`. False if the program has closed our descriptors.
@@ -119,6 +118,44 @@ impl Reactor {
         }
         true
     }
+}
+
+/// A further timer, which wakes the thread whoever holds the lease.
+#[derive(Debug)]
+pub struct Alarm {
+    timer: OwnedFd,
+    set_for: Option<Time>,
+}
+
+impl Alarm {
+    pub fn new(reactor: &Reactor, token: Token) -> rustix::io::Result<Self> {
+        let timer = timer()?;
+        reactor.watch_edges(&timer, token).map(|()| Self { timer, set_for: None })
+    }
+
+    /// Has it go off no later than `deadline`.
+    pub fn by(&mut self, deadline: Option<Time>) {
+        if let Some(time) = deadline.filter(|time| self.set_for.is_none_or(|set| *time < set)) {
+            self.set_for = deadline;
+            set_timer(&self.timer, time);
+        }
+    }
+
+    /// Forgets the deadlines so far, as it must once it has gone off.
+    pub fn reset(&mut self) {
+        self.set_for = None;
+    }
+}
+
+fn timer() -> rustix::io::Result<OwnedFd> {
+    let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+    rustix::time::timerfd_create(TimerfdClockId::Monotonic, flags)
+}
+
+fn set_timer(timer: &OwnedFd, time: Time) {
+    let value = timespec(Duration::from_nanos(time.0.max(1)));
+    let setting = Itimerspec { it_interval: Timespec::default(), it_value: value };
+    let _ = rustix::time::timerfd_settime(timer, TimerfdTimerFlags::ABSTIME, &setting);
 }
 
 fn timespec(time: Duration) -> Timespec {

@@ -53,7 +53,7 @@ pub(crate) fn lock() -> MutexGuard<'static, Option<Record>> {
 }
 
 /// Starts the record, if the settings ask for one and it has not been started.
-pub fn begin(settings: &Settings) {
+pub(crate) fn begin(settings: &Settings) {
     fork::install_handlers();
     if let Some(path) = &settings.report {
         let mut record = lock();
@@ -95,9 +95,9 @@ pub fn leaked(kinds: impl IntoIterator<Item = &'static str>) {
 }
 
 /// How often each fault has fired. `is_news` has it written at once.
-pub fn faults(seed: u64, counts: Vec<FaultCount>, is_news: bool) {
+pub(crate) fn faults(seed: Option<u64>, counts: impl FnOnce() -> Vec<FaultCount>, is_news: bool) {
     if let Some(record) = &mut *lock() {
-        (record.process.seed, record.process.faults) = (Some(seed), counts);
+        (record.process.seed, record.process.faults) = (seed, counts());
         record.write_if(is_news);
     }
 }

@@ -128,4 +128,10 @@ pub enum Cause {
     Refused,
     #[error("the peer did not answer in {tries} tries")]
     NoAnswer { tries: u8 },
+    #[error(
+        "the injected fault {fault} is stopping its packets; end it with `verbatim fault clear`"
+    )]
+    Injected { fault: &'static str },
+    #[error("the injected fault fail-completion chose this request; run without it")]
+    Doomed,
 }

@@ -39,7 +39,7 @@ pub use link::{
     Payload, Run, Source, Span,
 };
 pub use paging::{Backing, Pager};
-pub use qp::QpId;
+pub use qp::{QpId, Sabotage};
 pub use receive_queue::SrqId;
 pub use refusal::{ErrorKind, Refusal};
 pub use time::Time;

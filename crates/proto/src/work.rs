@@ -173,7 +173,9 @@ pub struct SendRequest<'a> {
 }
 
 /// How a request ended. The values are those of `enum ibv_wc_status`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::FromRepr, strum::VariantArray,
+)]
 #[repr(u8)]
 pub enum Status {
     #[default]
@@ -190,6 +192,11 @@ pub enum Status {
     RemoteOperation = 11,
     RetryExceeded = 12,
     RnrRetryExceeded = 13,
+    /// From here on, only injected faults give them.
+    RemoteAbort = 16,
+    Fatal = 19,
+    ResponseTimeout = 20,
+    General = 21,
 }
 
 impl Status {
@@ -209,6 +216,10 @@ impl Status {
             Self::RemoteOperation => "IBV_WC_REM_OP_ERR",
             Self::RetryExceeded => "IBV_WC_RETRY_EXC_ERR",
             Self::RnrRetryExceeded => "IBV_WC_RNR_RETRY_EXC_ERR",
+            Self::RemoteAbort => "IBV_WC_REM_ABORT_ERR",
+            Self::Fatal => "IBV_WC_FATAL_ERR",
+            Self::ResponseTimeout => "IBV_WC_RESP_TIMEOUT_ERR",
+            Self::General => "IBV_WC_GENERAL_ERR",
         }
     }
 }

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod device;
+pub mod fault;
 pub mod spelling;
 
 use std::ffi::OsString;
@@ -24,6 +25,11 @@ pub struct Settings {
     pub wire: bool,
     /// The file in which processes record what went wrong.
     pub report: Option<PathBuf>,
+    pub faults: Vec<fault::Fault>,
+    /// For the faults' random choices.
+    pub seed: Option<u64>,
+    /// Whether a stalled management queue pair is restarted.
+    pub watchdog: bool,
     /// The pcapng file that packets are added to.
     pub capture: Option<PathBuf>,
 }
@@ -35,6 +41,9 @@ impl Default for Settings {
             quiet: false,
             wire: false,
             report: None,
+            faults: Vec::new(),
+            seed: None,
+            watchdog: true,
             capture: None,
         }
     }
@@ -57,6 +66,12 @@ pub struct Definition {
 
 /// What the variable of a switch holds when the switch is given.
 pub const SWITCH_ON: &str = "1";
+
+/// The variable of `--fault`, which holds every use of that option.
+pub const FAULT: &str = "VERBATIM_FAULT";
+
+/// The variable of `--seed`.
+pub const SEED: &str = "VERBATIM_SEED";
 
 /// The variable of `--report`.
 pub const REPORT: &str = "VERBATIM_REPORT";
@@ -122,6 +137,34 @@ pub const OPTIONS: &[Definition] = &[
         value_name: Some("FILE"),
         help: "Add every packet to this pcapng file, for Wireshark",
         apply: |settings, text| file_name(text).map(|path| settings.capture = Some(path)),
+    },
+    Definition {
+        flag: "fault",
+        variable: FAULT,
+        value_name: Some("SPEC"),
+        help: "Inject a fault, such as drop,rate=0.05; may be repeated",
+        apply: |settings, text| {
+            settings.faults.extend(fault::parse_list(text).map_err(|it| it.to_string())?);
+            let fits = settings.faults.len() <= fault::FAULTS_MOST;
+            fits.then_some(()).ok_or(format!("at most {} faults can be set", fault::FAULTS_MOST))
+        },
+    },
+    Definition {
+        flag: "seed",
+        variable: SEED,
+        value_name: Some("N"),
+        help: "The seed of the faults' random choices [default: a new one, which is printed]",
+        apply: |settings, text| {
+            let seed = text.parse().or(Err("a seed is a whole number below 2^64".to_owned()));
+            seed.map(|seed| settings.seed = Some(seed))
+        },
+    },
+    Definition {
+        flag: "no-watchdog",
+        variable: "VERBATIM_NO_WATCHDOG",
+        value_name: None,
+        help: "Leave a stalled management queue pair stalled, as Linux does",
+        apply: |settings, text| switch(text).map(|off| settings.watchdog = !off),
     },
     Definition {
         flag: "report",

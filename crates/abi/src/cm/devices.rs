@@ -37,15 +37,17 @@ pub fn context(index: usize) -> Result<ContextHandle, Refusal> {
     static CONTEXTS: ByDevice<ibv_context> = [const { AtomicPtr::new(null_mut()) }; _];
     // SAFETY: each pointer is that of an open context, and only one that lost a race is closed.
     let handle = |context| unsafe { ContextHandle::new(context) };
-    let open = || made(ibv_open_device(device::listed()?[index]));
+    let open =
+        || made(ibv_open_device(device::listed()?[index])).inspect(|it| handle(*it).whole().keep());
     once(&CONTEXTS[index], open, |spare| ibv_close_device(handle(spare))).map(handle)
 }
 
 pub fn default_pd(index: usize) -> Result<*mut ibv_pd, Refusal> {
     static PDS: ByDevice<ibv_pd> = [const { AtomicPtr::new(null_mut()) }; _];
-    // SAFETY: the spare domain was just made, and nobody else has it.
-    let discard = |spare| memory::ibv_dealloc_pd(unsafe { Handle::new(spare) });
-    once(&PDS[index], || made(memory::ibv_alloc_pd(context(index)?)), discard)
+    // SAFETY: each domain was just made, and nobody else has it.
+    let handle = |pd| unsafe { Handle::new(pd) };
+    let make = || made(memory::ibv_alloc_pd(context(index)?)).inspect(|pd| handle(*pd).keep());
+    once(&PDS[index], make, |spare| memory::ibv_dealloc_pd(handle(spare)))
 }
 
 #[unsafe(no_mangle)]

@@ -96,6 +96,7 @@ impl Event {
                 publish(self.owner, true)?;
                 self.set(RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
             }
+            CmEventKind::DeviceRemoved => self.set(RDMA_CM_EVENT_DEVICE_REMOVAL, 0),
             CmEventKind::Joined(address, number) => {
                 let Some((param, attached)) = multicast::complete(self.owner, &address, number)?
                 else {

@@ -17,6 +17,7 @@ pub enum CmEventKind {
     AddressResolved,
     AddressError(Refusal),
     RouteResolved,
+    DeviceRemoved,
     Connection(EventKind),
     /// The address of a multicast group, and the number given to [`CmId::join`].
     Joined(AddressVector, usize),

@@ -22,6 +22,8 @@ pub(super) enum Stage {
     RouteResolved,
     Listening(Claim),
     Connected,
+    /// Its device has gone, and it can only be destroyed.
+    Removed,
 }
 
 /// An id, as the engine keeps it.
@@ -73,6 +75,7 @@ impl Entry {
             Stage::AddressResolved => "has resolved an address",
             Stage::RouteResolved => "has resolved a route",
             Stage::Listening(_) => "is listening",
+            Stage::Removed => "has lost its device",
             Stage::Connected => "has been used for a connection",
         };
         if is_allowed { Ok(()) } else { Err(Error::OutOfOrder { is, needs }.into()) }
@@ -147,6 +150,16 @@ impl CmId {
 
     /// Runs `call` under the lock, if the id is open and this process's.
     pub(super) fn with<T>(
+        &self,
+        call: impl FnOnce(&mut Engine) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        self.even_if_removed(|engine| match self.entry(engine).stage {
+            Stage::Removed => Err(crate::faults::removed(libc::ENXIO)),
+            _ => call(engine),
+        })
+    }
+
+    fn even_if_removed<T>(
         &self,
         call: impl FnOnce(&mut Engine) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
@@ -230,18 +243,27 @@ impl CmId {
 
     /// Ends the id at once, in any state, as dropping it does. It gets no more events.
     pub fn close(&self) {
-        let _ = self.with(|engine| {
+        let _ = self.even_if_removed(|engine| {
             engine.cm.discard(self.id, |_| true);
-            let &mut Entry { stage, binding, .. } = self.entry(engine);
+            engine.end_id(self.id);
             engine.cm.ids.remove(&self.id);
-            if let Stage::Listening(claim) = stage {
-                engine.fabric.local.release(claim);
-            }
-            binding.into_iter().for_each(|binding| engine.cm.ports.release(self.id, binding));
-            engine.cm.manager().destroy(system::now(), self.id);
             engine.drive_cm();
             Ok(())
         });
+    }
+}
+
+impl Engine {
+    /// Gives up an id's port and its connection.
+    pub(super) fn end_id(&mut self, id: Id) {
+        let Entry { stage, binding, .. } = self.cm.ids[&id];
+        match stage {
+            Stage::Removed => return,
+            Stage::Listening(claim) => self.fabric.local.release(claim),
+            _ => {}
+        }
+        binding.into_iter().for_each(|binding| self.cm.ports.release(id, binding));
+        self.cm.manager().destroy(system::now(), id);
     }
 }
 

@@ -6,6 +6,7 @@
 mod address;
 mod channel;
 mod connection;
+mod faults;
 mod id;
 mod ports;
 mod routing;
@@ -79,6 +80,10 @@ pub struct CmStatus {
 }
 
 impl Cm {
+    pub fn new(watchdog: bool) -> Self {
+        Self { watchdog_off: !watchdog, ..Self::default() }
+    }
+
     /// Takes a packet for queue pair 1.
     #[cold]
     pub fn receive(&mut self, packet: &Incoming<'_, RawPayload>) -> Result<(), Cause> {
@@ -155,6 +160,10 @@ impl Engine {
             }
         }
         while let Some(event) = self.cm.manager().poll_event() {
+            if self.cm.rejects(&event) {
+                self.duty.wake_for(self.cm.deadline);
+                continue;
+            }
             self.explain_cm_event(event.id, &event.kind);
             self.cm.dispatch(event);
         }
@@ -203,11 +212,7 @@ impl Engine {
 impl Device {
     /// Has `saboteur` choose which signals of the general services queue pair are lost.
     pub fn sabotage_gsi(&self, saboteur: Option<Saboteur>) {
-        let cm = &mut self.engine().cm;
-        match &mut cm.running {
-            Some(running) => running.gsi.saboteur = saboteur,
-            None => cm.saboteur = saboteur,
-        }
+        self.engine().cm.sabotage(saboteur);
     }
 
     /// Turns the watchdog of the general services queue pair on, as it starts, or off.

@@ -18,6 +18,8 @@ pub struct Owner {
 #[derive(Debug, Default)]
 pub struct Sinks {
     pub contexts: Slab<EventQueue<DeviceEvent>>,
+    /// How many ports the device of each context has.
+    pub port_counts: FxHashMap<usize, u8>,
     /// Each holds the tags of completion queues.
     pub channels: Slab<EventQueue<(CqId, usize)>>,
     /// With the channel of each.
@@ -60,7 +62,9 @@ impl Engine {
         while let Some(event) = self.adapter.next_event() {
             match event {
                 Event::Notify(cq) => {
-                    if let Some(&(owner, Some(channel))) = self.sinks.cqs.get(&cq) {
+                    if let Some(&(owner, Some(channel))) = self.sinks.cqs.get(&cq)
+                        && !self.loses_interrupt()
+                    {
                         self.sinks.channels[channel].push((cq, owner.tag));
                     }
                 }

@@ -25,7 +25,7 @@ impl Engine {
             self.adapter.notify_congestion(number, &mut self.fabric);
         }
         if let Some(source) = self.fabric.intake.garbled_from.take() {
-            self.reporter.say("icrc", format_args!("dropped a packet from {} with a wrong ICRC; it covers addresses and ports, so RoCE cannot cross NAT or a published container port: use host networking or a routed network", source.ip()));
+            self.reporter.say("icrc", format_args!("dropped a packet from {} with a wrong ICRC; unless a fault damaged it, note that it covers addresses and ports, so RoCE cannot cross NAT or a published container port: use host networking or a routed network", source.ip()));
         }
         self.explain_turned_away();
     }
@@ -64,6 +64,7 @@ impl Engine {
                 Cause::NoSuchQp { .. }
                     | Cause::NotReady { .. }
                     | Cause::NoReceive
+                    | Cause::Injected { .. }
                     | Cause::WrongPsn { .. }
             );
             let misaddressed =
@@ -128,6 +129,10 @@ impl Engine {
 
     /// Why a peer gave no answer.
     fn silence(&mut self, failure: &Failure, said: Option<&str>) -> String {
+        let impairment = self.fabric.intake.impairment.as_mut();
+        if let Some(cause) = impairment.and_then(|it| it.blame(failure.qp_number)) {
+            return cause.to_string();
+        }
         let (number, gid) = (failure.dest_qp, failure.path.route.destination);
         if failure.path.medium == Medium::Wire {
             return format!(

@@ -58,7 +58,7 @@ impl Engine {
             capture,
             adapter: Adapter::new(limits, system::random_seed()?),
             fabric: Fabric::default(),
-            cm: Cm::default(),
+            cm: Cm::new(settings.watchdog),
             control: None,
             duty: Duty::new(pulse),
             sinks: Sinks::default(),
@@ -79,6 +79,7 @@ impl Engine {
         self.fabric.udp.start(reactor.clone());
         self.open_control(reactor.clone());
         self.duty.start(reactor);
+        self.follow_faults();
     }
 
     /// Receives and sends what can be at once. Says whether another step may find more to do.
@@ -144,10 +145,13 @@ impl Engine {
     /// Sends what was posted to a queue pair.
     #[inline(always)]
     pub fn ring_doorbell(&mut self, qp: QpId) {
-        if self.fabric.udp.is_open() {
+        if self.fabric.udp.is_open() | self.fabric.intake.impairment.is_some() {
             self.adapter.set_time(system::now());
             // Posts make system calls, so a burst of them can outlast a lease.
             self.duty.beat();
+            if self.fabric.intake.impairment.is_some() && !self.hears_doorbell(qp) {
+                return;
+            }
         }
         self.adapter.ring_doorbell(qp, &mut self.fabric);
         self.finish_sending();
@@ -176,6 +180,7 @@ impl Engine {
                 }
             }
             Token::Control(key) => self.on_control(key),
+            Token::Faults => self.follow_faults(),
             Token::Udp(key) => self.fabric.udp.on_readable(key),
         }
     }

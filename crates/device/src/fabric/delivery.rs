@@ -9,6 +9,7 @@ use verbatim_wire::{Gid, Header, Opcode};
 
 use super::Tap;
 use crate::cm::Cm;
+use crate::faults::Impairment;
 use crate::memory::{ProgramMemory, RawPayload};
 use crate::system;
 use crate::xrc::Xrc;
@@ -60,6 +61,7 @@ pub struct Intake {
     /// An address to expose, since an XRC target of another process's is connected through it.
     pub to_expose: Option<Gid>,
     pub tap: Option<Box<Tap>>,
+    pub impairment: Option<Box<Impairment>>,
 }
 
 /// A link's record of making its next packet wait for a receive.
@@ -94,6 +96,20 @@ impl Delivery<'_> {
     /// Says whether the packet was taken, or `None` if the link should offer it again later.
     #[inline(always)]
     pub fn offer(
+        &mut self,
+        packet: &Incoming<'_, RawPayload>,
+        origin: Origin,
+        hold: &mut Hold,
+    ) -> Option<bool> {
+        match self.intake.impairment {
+            None => self.deliver(packet, origin, hold),
+            Some(_) => self.offer_impaired(packet, origin, hold),
+        }
+    }
+
+    /// As [`Delivery::offer`], for a packet that is past the faults.
+    #[inline(always)]
+    pub fn deliver(
         &mut self,
         packet: &Incoming<'_, RawPayload>,
         origin: Origin,
@@ -153,6 +169,11 @@ impl Delivery<'_> {
         if could_wait && self.adapter.receive_backlog(header.dest_qp) >= BEHIND && hold.goes_on() {
             return None;
         }
+        self.note_turned_away(cause, header, origin);
+        Some(false)
+    }
+
+    pub fn note_turned_away(&mut self, cause: Cause, header: Header, origin: Origin) {
         self.count(cause.into());
         let noted = &mut self.intake.turned_away;
         let is_new = noted.iter().all(|earlier| earlier.header.dest_qp != header.dest_qp);
@@ -160,7 +181,6 @@ impl Delivery<'_> {
             noted.push(TurnedAway { cause, header, origin });
             self.intake.has_notes = true;
         }
-        Some(false)
     }
 
     fn take_explanation(&mut self, packet: &Incoming<'_, RawPayload>) {

@@ -39,9 +39,7 @@ impl Tap {
         let header = packet.header;
         let is_reply = header.opcode.meaning().is_some_and(|(_, it, _)| it.is_reply());
         if self.refused.remove(&(header.source_qp, is_reply)) != Some(header) {
-            let mut payload = vec![0; packet.length];
-            // SAFETY: `payload` has the payload's length.
-            unsafe { memory::gather(packet.source, payload.as_mut_ptr(), packet.length) };
+            let payload = memory::to_vec(packet);
             Packets::of_record(&packet.path.route, &header, &payload, |it| {
                 self.recorder.sending(it)
             });

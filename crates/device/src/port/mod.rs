@@ -34,6 +34,7 @@ pub struct PortAttributes {
     /// In bytes.
     pub active_mtu: u16,
     pub gid_table_length: u32,
+    pub is_up: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -58,6 +58,7 @@ impl Port {
         PortAttributes {
             active_mtu: self.entries().next().map_or(MTU_MAX, |(_, entry)| entry.mtu),
             gid_table_length: self.table.len().max(TABLE_LEAST) as u32,
+            is_up: !crate::faults::is_port_down(),
         }
     }
 

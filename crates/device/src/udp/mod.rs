@@ -19,7 +19,7 @@ use self::census::{Census, Probe};
 pub use self::linger::linger;
 use self::receive::{Inbox, Receiver};
 use self::send::Sender;
-pub use self::send::Unsent;
+pub use self::send::{Damage, Unsent};
 use self::socket::UdpSocket;
 use crate::local::{LocalLink, Name};
 use crate::reactor::{Reactor, Token};

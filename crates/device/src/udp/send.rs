@@ -71,8 +71,33 @@ pub struct Unsent {
     pub errno: Errno,
 }
 
+/// What an injected fault does to a packet once it is sealed.
+#[derive(Clone, Copy, Debug)]
+pub enum Damage {
+    Flip,
+    Cut,
+}
+
+impl Damage {
+    /// Returns the packet's new length.
+    #[cold]
+    fn apply(self, packet: &mut [u8], outer: impl Fn(usize) -> Icrc) -> usize {
+        let length = packet.len() - if matches!(self, Self::Cut) { ICRC_LENGTH } else { 0 };
+        if matches!(self, Self::Flip) {
+            packet[length - ICRC_LENGTH - 1] ^= 1;
+        }
+        // A receiver that cannot see the IPv4 identification would pass one in 65,536.
+        while outer(length).check(0, &mut packet[..length]).is_some() {
+            packet[length - 1] = packet[length - 1].wrapping_add(1);
+        }
+        length
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Sender {
+    /// For the one packet in the batch.
+    damage: Option<Damage>,
     batch: Batch,
     /// Kept aside, since being short they can only end a batch.
     acknowledgements: VecDeque<(Route, Header)>,
@@ -121,6 +146,16 @@ impl Sender {
             self.exchanges = self.exchanges.saturating_add(1);
         }
         self.append(packet)
+    }
+
+    /// Sends a packet that its receiver will find has a wrong ICRC, if there is room.
+    #[cold]
+    pub fn send_damaged(&mut self, packet: &Outgoing<'_>, damage: Damage) {
+        if self.send_batch().and_then(|()| self.append(packet)).is_ok() {
+            self.damage = Some(damage);
+            let _ = self.send_batch();
+            (self.damage, self.batch.length, self.batch.takes_more) = (None, 0, false);
+        }
     }
 
     fn set_aside(&mut self, route: &Route, header: &Header) -> Result<(), Full> {
@@ -274,6 +309,7 @@ impl Sender {
             let icrc = if packet.len() == segment { usual } else { outer(packet.len()) };
             icrc.seal(identification, packet);
         }
+        let length = self.damage.map_or(length, |it| it.apply(&mut bytes[..length], outer));
         let send = || socket.send(&flow.route, &bytes[..length], segment);
         match &mut self.tap {
             // Multicast that also goes through shared memory is recorded there.

@@ -71,6 +71,11 @@ impl CompletionChannel {
         engine.sinks.channels[key].pop(woken).map(|(_, tag)| take(tag))
     }
 
+    /// Makes the descriptor readable with no event, so that the next waiter learns of a removal.
+    pub fn wake(&self) {
+        self.0.context.device().engine().sinks.channels[self.0.key].signal();
+    }
+
     pub fn check_unused(&self) -> Result<(), Refusal> {
         let engine = self.0.context.device().engine();
         match engine.sinks.cqs.values().filter(|(_, channel)| *channel == Some(self.0.key)).count()

@@ -15,6 +15,10 @@ pub enum DeviceEvent {
     Qp(usize, QpEvent),
     CqOverran(usize),
     SrqLimit(usize),
+    /// With the number of the port.
+    PortDown(u8),
+    PortUp(u8),
+    Removed,
 }
 
 struct Opened {
@@ -30,7 +34,13 @@ impl Context {
     pub(super) fn new(device: &Device) -> Result<Self, Refusal> {
         let events = EventQueue::new()?;
         let (fd, key) = (events.fd(), device.engine().sinks.contexts.insert(events));
-        Ok(Self(Arc::new(Opened { device: device.clone(), key, fd })))
+        device.engine().sinks.port_counts.insert(key, device.port_count());
+        let context = Self(Arc::new(Opened { device: device.clone(), key, fd }));
+        if crate::faults::may_be_set() {
+            // Their events come whether or not the program makes a queue pair.
+            device.start()?;
+        }
+        Ok(context)
     }
 
     #[inline]

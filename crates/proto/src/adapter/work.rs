@@ -58,6 +58,17 @@ impl Adapter {
         Posting { qp: &mut self.qps[id.0 as usize], shared: &mut self.shared }
     }
 
+    /// Lets injected faults pick among the requests posted since the last call. `choose` gets the
+    /// kind of each, whether it is signaled, and its path.
+    pub fn sabotage_new_requests(
+        &mut self,
+        id: QpId,
+        choose: impl FnMut(crate::CompletionKind, bool, &crate::Path) -> Option<crate::Sabotage>,
+    ) {
+        let qp = &mut self.qps[id.0 as usize];
+        qp.requester.sabotage_new(&qp.context, choose);
+    }
+
     #[inline]
     pub fn post_shared(&mut self, srq: SrqId, id: u64, sges: &[Sge]) -> Result<(), Refusal> {
         self.srq(srq).queue.post(id, sges)

@@ -7,6 +7,7 @@ mod send_queue;
 
 use verbatim_wire::{Header, MASK_24, Opcode, Operation, Position, Route, Service};
 
+pub use self::requester::Sabotage;
 pub(crate) use self::requester::{Data, Requester};
 pub(crate) use self::responder::Responder;
 use crate::adapter::Shared;

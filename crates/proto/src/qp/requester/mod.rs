@@ -3,6 +3,7 @@
 mod extended;
 mod reply;
 mod run;
+mod sabotage;
 mod timer;
 mod transmit;
 mod window;
@@ -11,6 +12,7 @@ use std::collections::VecDeque;
 
 use verbatim_wire::Service;
 
+pub use self::sabotage::Sabotage;
 use self::timer::Watch;
 use self::window::Window;
 use super::send_queue::{Addressee, Request, SendQueue};
@@ -41,6 +43,8 @@ pub(crate) struct Requester {
     /// See [`Request::srq`].
     srq: u32,
     has_bound_windows: bool,
+    /// The first request that injected faults have not had their chance at.
+    shown: u32,
 }
 
 /// Where the sequence numbers stand: `acknowledged <= next <= sent <= assigned`.
@@ -72,6 +76,7 @@ impl Requester {
             window: Window::default(),
             srq: 0,
             has_bound_windows: false,
+            shown: 0,
         })
     }
 
@@ -84,6 +89,7 @@ impl Requester {
 
     pub fn reset(&mut self, epoch: u32) {
         self.queue.clear();
+        self.shown = self.queue.posted;
         self.epoch = epoch;
         self.has_bound_windows = false;
         self.flight = Flight::default();

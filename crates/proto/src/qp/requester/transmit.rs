@@ -2,7 +2,7 @@
 
 use verbatim_wire::{Header, MULTICAST_QP, Opcode, Operation, Position, Service};
 
-use super::Requester;
+use super::{Requester, sabotage};
 use crate::adapter::Shared;
 use crate::keys::Spans;
 use crate::qp::send_queue::Request;
@@ -332,7 +332,9 @@ impl Requester {
 fn checked_length(request: &Request, limit: u32) -> Result<usize, Unsendable> {
     if request.length > limit.into() {
         let cause = Cause::MessageTooLong { length: request.length, limit };
-        return Err(Unsendable(Status::LocalLength, cause));
+        let (status, cause) =
+            sabotage::doom(request.length).unwrap_or((Status::LocalLength, cause));
+        return Err(Unsendable(status, cause));
     }
     Ok(request.length as usize)
 }
