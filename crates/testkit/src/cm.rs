@@ -18,9 +18,13 @@ pub fn rdmacm() -> &'static Rdmacm {
 pub type CmChannel = Handle<rdma_event_channel>;
 pub type CmId = Handle<rdma_cm_id>;
 
-/// The address behind the suite's GID.
+/// Loopback, where a listener opens no UDP port. The system's device needs its own GID's address.
 pub fn own_address() -> IpAddr {
-    Ipv6Addr::from(Device::open().gid()).to_canonical()
+    if on_system() {
+        Ipv6Addr::from(Device::open().gid()).to_canonical()
+    } else {
+        [127, 0, 0, 1].into()
+    }
 }
 
 pub fn c_address(address: &SockAddr) -> *mut libc::sockaddr {

@@ -6,22 +6,22 @@ use crate::meeting::*;
 fn a_connection_carries_padded_private_data_mirrored_depths_and_then_messages() {
     under_verbatim(|| {
         let meeting = Meeting::tcp();
-        let asked = rdma_conn_param { responder_resources: 2, initiator_depth: 3, ..offer(b"ask") };
+        let asked = rdma_conn_param { responder_resources: 2, initiator_depth: 4, ..offer(b"ask") };
         let (active, request) = meeting.request(asked);
         assert_eq!(request.private_data, padded(b"ask", 56));
-        assert_eq!((request.conn().responder_resources, request.conn().initiator_depth), (3, 2));
+        assert_eq!((request.conn().responder_resources, request.conn().initiator_depth), (4, 2));
         assert_eq!(request.conn().qp_num, active.qp().number());
         assert_eq!(request.raw.listen_id, meeting.listener.raw());
 
         let passive = request.id.with_qp();
         assert_eq!((passive.local(), passive.peer()), (active.peer(), active.local()));
-        passive.accept(rdma_conn_param { responder_resources: 3, ..offer(b"yes") }).unwrap();
+        passive.accept(rdma_conn_param { responder_resources: 4, ..offer(b"yes") }).unwrap();
         let reply = meeting.client.expect(RDMA_CM_EVENT_ESTABLISHED);
         assert_eq!(reply.private_data, padded(b"yes", 196));
         assert_eq!(meeting.server.expect(RDMA_CM_EVENT_ESTABLISHED).private_data, []);
 
         let (attr, _) = active.qp().query();
-        assert_eq!((attr.max_rd_atomic, attr.max_dest_rd_atomic), (3, 1));
+        assert_eq!((attr.max_rd_atomic, attr.max_dest_rd_atomic), (4, 1));
         deliver(&active, &passive);
         deliver(&passive, &active);
     });
@@ -72,7 +72,9 @@ fn calls_out_of_order_are_refused() {
     under_verbatim(|| {
         let meeting = Meeting::tcp();
         let fresh = meeting.client.id(RDMA_PS_TCP);
-        assert_eq!(fresh.accept(offer(&[])), Err(EINVAL));
+        // librdmacm crashes on this one.
+        assert!(on_system() || fresh.accept(offer(&[])) == Err(EINVAL));
+        assert_eq!(meeting.listener.listen(1), Err(EINVAL));
         assert_eq!(fresh.reject(&[]), Err(EINVAL));
         assert_eq!(fresh.disconnect(), Err(EINVAL));
         assert_eq!(meeting.listener.resolve_route(), Err(EINVAL));
@@ -104,7 +106,9 @@ fn a_disconnection_flushes_reaches_both_ends_and_ends_its_time_wait() {
 #[test]
 fn requests_past_the_backlog_arrive_once_there_is_room() {
     under_verbatim(|| {
-        let meeting = Meeting::tcp();
+        let mut meeting = Meeting::tcp();
+        meeting.listener = meeting.server.id(RDMA_PS_TCP);
+        meeting.listener.bind((own_address(), 0).into()).unwrap();
         meeting.listener.listen(1).unwrap();
         let clients = [(); 3].map(|()| meeting.routed());
         clients.iter().for_each(|client| client.connect(offer(&[])).unwrap());
@@ -123,7 +127,7 @@ fn options_reach_both_queue_pairs() {
         assert_eq!(active.set_option(RDMA_OPTION_ID_TOS, 0x68u32), Err(EINVAL));
         assert_eq!(active.set_option(99, 0u8), Err(libc::ENOSYS));
         active.set_option(RDMA_OPTION_ID_TOS, 0x68u8).unwrap();
-        active.set_option(RDMA_OPTION_ID_ACK_TIMEOUT, 12u8).unwrap();
+        active.set_option(RDMA_OPTION_ID_ACK_TIMEOUT, 19u8).unwrap();
         active.resolve_address(meeting.listener.local()).unwrap();
         meeting.client.expect(RDMA_CM_EVENT_ADDR_RESOLVED);
         active.resolve_route().unwrap();
@@ -133,7 +137,7 @@ fn options_reach_both_queue_pairs() {
         passive.accept(offer(&[])).unwrap();
         meeting.client.expect(RDMA_CM_EVENT_ESTABLISHED);
         for (attr, _) in [active.qp().query(), passive.qp().query()] {
-            assert_eq!((attr.ah_attr.grh.traffic_class, attr.timeout), (0x68, 12));
+            assert_eq!((attr.ah_attr.grh.traffic_class, attr.timeout), (0x68, 19));
         }
     });
 }

@@ -79,7 +79,8 @@ fn a_name_that_cannot_be_looked_up_gives_getaddrinfos_code() {
 
 #[test]
 fn a_migrated_id_takes_its_waiting_events_and_requests_along() {
-    under_verbatim(|| {
+    // On Linux, taking the request from the new channel blocks.
+    under_verbatim_only(|| {
         let meeting = Meeting::tcp();
         meeting.routed().connect(offer(&[])).unwrap();
         assert!(readable_within(meeting.server.fields().fd, PATIENCE));

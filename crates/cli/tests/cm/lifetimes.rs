@@ -204,7 +204,7 @@ fn four_thousand_cycles_leave_memory_and_descriptors_flat() {
 }
 
 #[test]
-#[cfg_attr(debug_assertions, ignore = "takes a minute without --release")]
+#[ignore = "a soak test: run it with --ignored"]
 fn a_hundred_thousand_cycles_leave_memory_and_descriptors_flat() {
     stays_flat_through(100_000);
 }

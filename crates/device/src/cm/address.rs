@@ -100,28 +100,25 @@ impl CmId {
         Ok(())
     }
 
-    /// Starts to take requests, or changes the backlog. A backlog of 0 means the longest.
+    /// Starts to take requests. A backlog of 0 means the longest.
     pub fn listen(&self, backlog: usize) -> Result<(), Refusal> {
         self.with(|engine| {
             if self.entry(engine).stage == Stage::Idle {
                 self.bind_in(engine, (Ipv4Addr::UNSPECIFIED, 0).into(), true)?;
             }
             let entry = self.entry(engine);
-            let (stage, transport) = (entry.stage, entry.transport);
-            let is_ready = matches!(stage, Stage::Bound | Stage::Listening(_));
-            entry.check(is_ready, "an id that is at most bound")?;
+            let transport = entry.transport;
+            entry.check(entry.stage == Stage::Bound, "an id that is at most bound")?;
             let held = entry.binding.ok_or(Error::NotConnected)?;
             // The option may have been set since the bind.
             let binding = Binding { v6_only: entry.v6_only.unwrap_or(held.v6_only), ..held };
-            if stage == Stage::Bound {
-                engine.cm.ports.monopolize(self.id, held, &engine.port)?;
-                let name = Name::Listener(binding.service(), Scope::of(&binding));
-                let claim = engine.fabric.local.claim(name).map_err(|errno| match errno {
-                    Errno::ADDRINUSE => Error::AddressInUse(binding.address).into(),
-                    errno => system::refusal("listen")(errno),
-                })?;
-                self.entry(engine).stage = Stage::Listening(claim);
-            }
+            engine.cm.ports.monopolize(self.id, held, &engine.port)?;
+            let name = Name::Listener(binding.service(), Scope::of(&binding));
+            let claim = engine.fabric.local.claim(name).map_err(|errno| match errno {
+                Errno::ADDRINUSE => Error::AddressInUse(binding.address).into(),
+                errno => system::refusal("listen")(errno),
+            })?;
+            self.entry(engine).stage = Stage::Listening(claim);
             engine.cm.manager().listen(self.id, binding, transport, backlog)?;
             let scope = Scope::of(&binding);
             if let Err(refusal) =
