@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use crate::ring::Ring;
 use crate::{AsyncEvent, Completion, Event, QpId, Refusal, Status, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,7 +43,10 @@ impl Stamps {
 
 #[derive(Debug)]
 pub(crate) struct Cq {
-    entries: VecDeque<(Completion, Option<Slots>)>,
+    entries: Ring<(Completion, Option<Slots>)>,
+    /// Where the unpolled entries start, and how many there are.
+    first: u32,
+    count: usize,
     capacity: usize,
     armed: Armed,
     stamps: Option<Box<Stamps>>,
@@ -54,7 +58,9 @@ pub(crate) struct Cq {
 impl Cq {
     pub fn new(entries: u32) -> Result<Self, Refusal> {
         let mut cq = Self {
-            entries: VecDeque::new(),
+            entries: Ring::new(0, 0, Default::default())?,
+            first: 0,
+            count: 0,
             capacity: 0,
             armed: Armed::No,
             stamps: None,
@@ -66,17 +72,17 @@ impl Cq {
     }
 
     pub fn resize(&mut self, asked: u32) -> Result<(), Refusal> {
-        let held = self.entries.len();
+        let held = self.count;
         if held > asked as usize {
             return Err(Refusal::BelowContents { field: "cqe", asked, held });
         }
         // Cards round up like this, and programs have come to lean on the slack.
         let capacity = (asked as usize + 1).next_power_of_two() - 1;
-        self.entries
-            .try_reserve_exact(capacity - held)
-            .or(Err(Refusal::OutOfMemory { entries: capacity }))?;
-        self.entries.shrink_to(capacity);
-        self.capacity = capacity;
+        let mut entries = Ring::new(capacity as u32, 1, Default::default())?;
+        (0..)
+            .zip(std::iter::from_fn(|| self.pop()))
+            .for_each(|(index, entry)| *entries.at_mut(index) = entry);
+        (self.entries, self.first, self.count, self.capacity) = (entries, 0, held, capacity);
         Ok(())
     }
 
@@ -86,7 +92,7 @@ impl Cq {
 
     #[inline]
     pub fn count(&self) -> usize {
-        self.entries.len()
+        self.count
     }
 
     pub fn stamp_with(&mut self, clock: fn() -> Time) {
@@ -95,7 +101,7 @@ impl Cq {
 
     #[inline]
     pub fn last_stamp(&self) -> Option<Time> {
-        self.stamps.as_ref()?.times.iter().nth_back(self.entries.len()).copied()
+        self.stamps.as_ref()?.times.iter().nth_back(self.count).copied()
     }
 
     pub fn arm(&mut self, solicited_only: bool) {
@@ -110,7 +116,7 @@ impl Cq {
         solicited: bool,
         events: &mut VecDeque<Event>,
     ) {
-        if self.entries.len() == self.capacity || self.overran {
+        if self.count == self.capacity || self.overran {
             if !std::mem::replace(&mut self.overran, true) {
                 events.push_back(Event::Async(AsyncEvent::CqOverran(id)));
             }
@@ -118,9 +124,10 @@ impl Cq {
         }
         let urgent = solicited || entry.0.status != Status::Success;
         if let Some(stamps) = &mut self.stamps {
-            stamps.add(self.entries.len());
+            stamps.add(self.count);
         }
-        self.entries.push_back(entry);
+        *self.entries.at_mut(self.first.wrapping_add(self.count as u32)) = entry;
+        self.count += 1;
         if self.armed != Armed::No && (urgent || self.armed == Armed::Any) {
             self.armed = Armed::No;
             events.push_back(Event::Notify(id));
@@ -129,11 +136,10 @@ impl Cq {
 
     #[inline]
     pub fn pop(&mut self) -> Option<(Completion, Option<Slots>)> {
-        let entry = self.entries.pop_front()?;
-        if self.entries.is_empty() {
-            // Starting over keeps a large, shallowly used queue within a few cache lines.
-            self.entries.clear();
-        }
+        self.count = self.count.checked_sub(1)?;
+        let entry = *self.entries.at(self.first);
+        // Starting over keeps a large, shallowly used queue within a few cache lines.
+        self.first = if self.count == 0 { 0 } else { self.first.wrapping_add(1) };
         Some(entry)
     }
 }

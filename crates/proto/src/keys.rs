@@ -1,14 +1,13 @@
 //! Memory regions, and the checks that stand between a key and memory.
 
-use std::collections::hash_map::Entry;
 use std::fmt;
 
 use arrayvec::ArrayVec;
 use bitflags::bitflags;
 use rand_chacha::rand_core::RngCore;
-use rustc_hash::FxHashMap;
 
 use crate::attributes::write_flags;
+use crate::table::Table;
 use crate::window::Window;
 use crate::{Cause, KeyFault, Pager, QpId, Refusal, Remote, SGE_MAX, Sge, Span};
 
@@ -106,7 +105,7 @@ pub(crate) type Spans = ArrayVec<Span, SGE_MAX>;
 /// Regions and windows by the top 24 bits of their keys. The low byte is the part that programs may vary.
 #[derive(Debug, Default)]
 pub(crate) struct Keys {
-    pub entries: FxHashMap<u32, Registration>,
+    pub entries: Table<Registration>,
     pub windows: usize,
     pub pager: Option<Box<dyn Pager>>,
 }
@@ -121,24 +120,27 @@ impl Keys {
         loop {
             // Programs use zero and all ones for "no key".
             let key = random.next_u32().clamp(0x100, !0x100);
-            if let Entry::Vacant(slot) = self.entries.entry(key >> 8) {
-                slot.insert(Registration { key, region, granted: false, window: None, bound: 0 });
+            if self.entries.get(key >> 8).is_none() {
+                self.entries.insert(
+                    key >> 8,
+                    Registration { key, region, granted: false, window: None, bound: 0 },
+                );
                 return key;
             }
         }
     }
 
     pub fn remove(&mut self, key: u32) -> Option<Registration> {
-        self.entries.remove(&(key >> 8))
+        self.entries.remove(key >> 8)
     }
 
     pub fn get_mut(&mut self, key: u32) -> Option<&mut Registration> {
-        self.entries.get_mut(&(key >> 8)).filter(|entry| entry.key == key)
+        self.entries.get_mut(key >> 8).filter(|entry| entry.key == key)
     }
 
     #[inline(always)]
     pub fn get(&self, key: u32) -> Result<&Registration, KeyFault> {
-        self.entries.get(&(key >> 8)).filter(|entry| entry.key == key).ok_or(KeyFault::Unknown)
+        self.entries.get(key >> 8).filter(|entry| entry.key == key).ok_or(KeyFault::Unknown)
     }
 
     /// The region that an lkey names.

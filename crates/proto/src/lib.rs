@@ -19,6 +19,7 @@ mod qp;
 mod receive_queue;
 mod refusal;
 mod ring;
+mod table;
 mod time;
 mod transitions;
 mod window;

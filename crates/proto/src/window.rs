@@ -57,7 +57,7 @@ impl Keys {
 
     /// The window that any of its keys names.
     fn window(&self, pd: PdId, key: u32) -> Result<(&Registration, &Window), KeyFault> {
-        let entry = self.entries.get(&(key >> 8)).ok_or(KeyFault::Unknown)?;
+        let entry = self.entries.get(key >> 8).ok_or(KeyFault::Unknown)?;
         if entry.region.pd != pd {
             return Err(KeyFault::OtherDomain);
         }
@@ -77,7 +77,7 @@ impl Keys {
         if let (Some(_), Some(region)) = (view, self.get_mut(binding.region)) {
             region.bound += 1;
         }
-        if let Some(entry) = self.entries.get_mut(&(key >> 8))
+        if let Some(entry) = self.entries.get_mut(key >> 8)
             && let Some(window) = &mut entry.window
         {
             (entry.key, entry.region) = (key, view.unwrap_or(nothing(pd)));
@@ -118,7 +118,7 @@ impl Keys {
 
     /// Closes the window that any of its keys names.
     pub fn unbind(&mut self, key: u32) {
-        let window = self.entries.get_mut(&(key >> 8)).and_then(|entry| entry.window.as_mut());
+        let window = self.entries.get_mut(key >> 8).and_then(|entry| entry.window.as_mut());
         if let Some((region, _)) = window.and_then(|window| window.bound.take())
             && let Some(region) = self.get_mut(region)
         {

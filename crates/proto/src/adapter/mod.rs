@@ -10,7 +10,6 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::SeedableRng;
-use rustc_hash::FxHashMap;
 use slab::Slab;
 use verbatim_wire::Gid;
 
@@ -21,6 +20,7 @@ use crate::cq::{Cq, Slots};
 use crate::keys::Keys;
 use crate::qp::Qp;
 use crate::receive_queue::Srq;
+use crate::table::Table;
 use crate::{AsyncEvent, Completion, CqId, Event, Hop, Limits, QpId, Time};
 
 /// What queue pairs use in common.
@@ -56,7 +56,7 @@ pub struct Adapter {
     shared: Shared,
     pds: Slab<Pd>,
     qps: Slab<Box<Qp>>,
-    numbers: FxHashMap<u32, QpId>,
+    numbers: Table<QpId>,
     address_handles: usize,
     groups: BTreeMap<Gid, Vec<QpId>>,
     /// Queue pairs with something new to send.
@@ -83,7 +83,7 @@ impl Adapter {
             },
             pds: Slab::new(),
             qps: Slab::new(),
-            numbers: FxHashMap::default(),
+            numbers: Table::default(),
             address_handles: 0,
             groups: BTreeMap::new(),
             touched: Vec::new(),

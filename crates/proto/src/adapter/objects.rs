@@ -243,7 +243,7 @@ impl Adapter {
     }
 
     pub fn find_qp(&self, number: u32) -> Option<QpId> {
-        self.numbers.get(&number).copied()
+        self.numbers.get(number).copied()
     }
 
     /// Makes a queue pair unreachable and silent, without completing its requests. For a forked
@@ -252,8 +252,8 @@ impl Adapter {
         let qp = &mut self.qps[id.0 as usize];
         let reset = QpAttributes::default();
         qp.modify(AttributeMask::STATE, reset, None, &mut self.shared);
-        if self.numbers.get(&qp.context.number) == Some(&id) {
-            self.numbers.remove(&qp.context.number);
+        if self.numbers.get(qp.context.number) == Some(&id) {
+            self.numbers.remove(qp.context.number);
         }
         if let Some(deadline) = qp.deadline.take() {
             self.timers.remove(&(deadline, id));

@@ -40,7 +40,7 @@ impl Adapter {
     ) -> Result<(), Cause> {
         let opcode = if OPCODE == ANY_OPCODE { packet.header.opcode } else { Opcode(OPCODE) };
         let (Some(meaning), Some(&id)) =
-            (opcode.meaning(), self.numbers.get(&packet.header.dest_qp))
+            (opcode.meaning(), self.numbers.get(packet.header.dest_qp))
         else {
             return self.receive_unusual(packet, memory);
         };
