@@ -30,7 +30,6 @@ struct Visitors {
     streak: u32,
     /// The thread in each seat.
     seated: ArrayVec<usize, SEATS>,
-    may_reside: bool,
 }
 
 pub struct Lock<T> {
@@ -39,6 +38,7 @@ pub struct Lock<T> {
     inside: [Apart<AtomicBool>; SEATS],
     door: Mutex<Visitors>,
     waiting: AtomicUsize,
+    may_reside: AtomicBool,
     value: UnsafeCell<T>,
 }
 
@@ -81,6 +81,7 @@ impl<T> Lock<T> {
             inside: Default::default(),
             door: Mutex::default(),
             waiting: AtomicUsize::new(0),
+            may_reside: AtomicBool::new(false),
             value: UnsafeCell::new(value),
         }
     }
@@ -89,7 +90,7 @@ impl<T> Lock<T> {
     /// process has a second thread.
     pub fn allow_residents(&self) {
         let allowed = membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok();
-        self.door.lock().unwrap_or_else(PoisonError::into_inner).may_reside = allowed;
+        self.may_reside.store(allowed, Relaxed);
     }
 
     #[inline(always)]
@@ -167,7 +168,7 @@ impl<T> Lock<T> {
             if visitors.last == thread { visitors.streak.saturating_add(1) } else { 0 };
         visitors.last = thread;
         if visitors.streak < STREAK_TO_RESIDE
-            || !visitors.may_reside
+            || !self.may_reside.load(Relaxed)
             || !thread.is_multiple_of(SEATS)
         {
             return;

@@ -1,7 +1,7 @@
 //! One process's share of a device: the engine, its lock and its thread.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{Builder, JoinHandle};
 
@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use verbatim_proto::{Limits, Refusal, Time};
 use verbatim_settings::Settings;
 
-use crate::engine::{Engine, Pulse};
+use crate::engine::Engine;
 use crate::lock::Lock;
 use crate::reactor::Reactor;
 use crate::report::Reporter;
@@ -17,7 +17,7 @@ use crate::{progress, system};
 
 pub struct Node {
     pub engine: Lock<Engine>,
-    pub pulse: Arc<Pulse>,
+    pub stopping: AtomicBool,
     pub settings: Settings,
     pub limits: Limits,
     pub reporter: Arc<Reporter>,
@@ -29,13 +29,12 @@ pub struct Node {
 impl Node {
     pub fn new(settings: Settings) -> Result<Self, Refusal> {
         crate::faults::begin(&settings);
-        let (limits, pulse) = (Limits::default(), Arc::<Pulse>::default());
+        let limits = Limits::default();
         let reporter = Arc::new(Reporter::new(settings.quiet));
-        let engine =
-            Lock::new(Engine::new(&settings, limits.clone(), reporter.clone(), pulse.clone())?);
+        let engine = Lock::new(Engine::new(&settings, limits.clone(), reporter.clone())?);
         Ok(Self {
             engine,
-            pulse,
+            stopping: false.into(),
             settings,
             limits,
             reporter,
@@ -49,6 +48,7 @@ impl Node {
         if engine.duty.reactor().is_some() {
             return Ok(());
         }
+        self.engine.allow_residents();
         let reactor = Arc::new(Reactor::new()?);
         let (node, its_reactor) = (self.clone(), reactor.clone());
         // The thread inherits the mask, so none of the program's signals ever goes to it.
@@ -66,7 +66,7 @@ impl Node {
 
     pub fn stop(&self) {
         let engine = self.engine.lock();
-        self.pulse.stopping.store(true, Relaxed);
+        self.stopping.store(true, Relaxed);
         let (thread, reactor) = (self.thread().take(), engine.duty.reactor().cloned());
         drop(engine);
         if let (Some(thread), Some(reactor)) = (thread, reactor) {

@@ -3,9 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::engine::LEASE;
 use crate::node::Node;
-use crate::reactor::{Reactor, Token};
+use crate::reactor::Reactor;
 use crate::system;
 
 /// While it spins, the thread looks at its descriptors this often.
@@ -13,14 +12,10 @@ const SHIFT: Duration = Duration::from_micros(500);
 
 pub fn run(node: &Node, reactor: &Reactor) {
     system::prefer_short_turns();
-    node.engine.allow_residents();
-    let (pulse, mut tokens) = (&*node.pulse, Vec::new());
-    let (mut last_beat, mut busy) = ((pulse.beats.load(Relaxed), system::now()), false);
-    while !pulse.stopping.load(Relaxed) {
+    let (mut tokens, mut busy) = (Vec::new(), false);
+    while !node.stopping.load(Relaxed) {
         tokens.clear();
-        let timeout =
-            if busy { Some(Duration::ZERO) } else { pulse.leased.load(Relaxed).then_some(LEASE) };
-        if !reactor.wait(timeout, &mut tokens) {
+        if !reactor.wait(busy.then_some(Duration::ZERO), &mut tokens) {
             let remedy = "close only descriptors that the program opened";
             node.reporter.say(
                 "closed",
@@ -28,15 +23,7 @@ pub fn run(node: &Node, reactor: &Reactor) {
             );
             return;
         }
-        let (start, beats) = (system::now(), pulse.beats.load(Relaxed));
-        if beats != last_beat.0 {
-            last_beat = (beats, start);
-        }
-        let in_good_hands = pulse.leased.load(Relaxed) && start - last_beat.1 < LEASE;
-        if in_good_hands && tokens.iter().all(|token| *token == Token::Timer) {
-            busy = false;
-            continue;
-        }
+        let start = system::now();
         let mut engine = node.engine.lock();
         tokens.iter().for_each(|token| engine.on_ready(*token));
         busy = engine.serve(busy, || node.engine.is_wanted(), start + SHIFT);

@@ -1,11 +1,10 @@
 //! Who looks after the links: a program that polls, or the progress thread.
 //!
 //! A program that polls without pause takes a lease, and peers then wake nobody. It may stop at any
-//! moment, so the thread looks each [`LEASE`] for a sign of life. Without one it announces sleep to
-//! the peers, serves what comes, and sleeps with no tick.
+//! moment, so it keeps putting off an alarm for the thread. If that goes off, the thread announces
+//! sleep to the peers, serves what comes, and sleeps with no tick.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use verbatim_proto::{CqId, Time};
@@ -15,7 +14,7 @@ use super::Engine;
 use crate::reactor::Reactor;
 use crate::system;
 
-pub const LEASE: Duration = Duration::from_millis(1);
+const LEASE: Duration = Duration::from_millis(2);
 
 /// The clock is read once in this many polls.
 const ROUND: u32 = 16;
@@ -38,15 +37,6 @@ const SPIN: Duration = Duration::from_micros(40);
 /// The pace of retries for what no wake-up will announce.
 const TICK: Duration = Duration::from_millis(2);
 
-/// What the thread reads without the lock.
-#[derive(Debug, Default)]
-pub struct Pulse {
-    pub leased: AtomicBool,
-    /// Changes while the lease's holder is active.
-    pub beats: AtomicU32,
-    pub stopping: AtomicBool,
-}
-
 /// Spins only while that has been paying off. It does not when the peer needs this very core.
 #[derive(Debug, Default)]
 struct SpinRecord {
@@ -68,9 +58,9 @@ struct Spun {
     busy: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Duty {
-    pulse: Arc<Pulse>,
+    is_leased: bool,
     reactor: Option<Arc<Reactor>>,
     /// When the thread will next wake by itself.
     alarm: Option<Time>,
@@ -95,26 +85,6 @@ pub struct Duty {
 }
 
 impl Duty {
-    pub fn new(pulse: Arc<Pulse>) -> Self {
-        Self {
-            pulse,
-            reactor: None,
-            alarm: None,
-            polls: 0,
-            armed_at: None,
-            round_at: Time::default(),
-            round_found: (false, false),
-            found_at: Time::default(),
-            core_is_shared: false,
-            spins_for_events: false,
-            program_spins: SpinRecord::default(),
-            thread_spins: SpinRecord::default(),
-            announced_polling: false,
-            lapsed_at: Time::default(),
-            wire_watched_until: Time::default(),
-        }
-    }
-
     pub fn start(&mut self, reactor: Arc<Reactor>) {
         self.reactor = Some(reactor);
     }
@@ -125,37 +95,30 @@ impl Duty {
 
     pub fn part_from_parent(&mut self) {
         self.reactor.iter().for_each(|reactor| reactor.close_in_child());
-        self.end_lease();
-        *self = Self::new(self.pulse.clone());
+        *self = Self::default();
     }
 
+    /// Puts the alarm off, if there is a lease and half of it has passed.
     #[inline]
-    fn is_leased(&self) -> bool {
-        self.pulse.leased.load(Relaxed)
-    }
-
-    /// Says whether there was one.
-    fn end_lease(&mut self) -> bool {
-        let was_leased = self.pulse.leased.swap(false, Relaxed);
-        if was_leased {
-            // It may have gone off unheeded.
-            self.alarm = None;
+    pub(super) fn renew(&mut self, now: Time) {
+        let suits = |alarm: Time| (now + LEASE / 2..=now + LEASE).contains(&alarm);
+        if self.is_leased && !self.alarm.is_some_and(suits) {
+            self.set_alarm(now + LEASE);
         }
-        was_leased
     }
 
-    #[inline]
-    pub(super) fn beat(&self) {
-        self.pulse.beats.store(self.pulse.beats.load(Relaxed).wrapping_add(1), Relaxed);
+    fn set_alarm(&mut self, time: Time) {
+        self.alarm = Some(time);
+        self.reactor.iter().for_each(|reactor| reactor.wake_at(time));
     }
 
     /// Has the thread wake by `deadline`, unless a lease's holder will see to it.
     pub fn wake_for(&mut self, deadline: Option<Time>) {
-        if let (Some(deadline), Some(reactor), false) = (deadline, &self.reactor, self.is_leased())
+        if let Some(deadline) = deadline
+            && !self.is_leased
             && self.alarm.is_none_or(|alarm| deadline < alarm)
         {
-            self.alarm = Some(deadline);
-            reactor.wake_at(deadline);
+            self.set_alarm(deadline);
         }
     }
 
@@ -163,7 +126,7 @@ impl Duty {
     /// lease lapse on traffic, as one that spins on its own memory does, is not relied on for a while.
     fn lapses_with_traffic(&mut self, now: Time) {
         if now - std::mem::replace(&mut self.lapsed_at, now) < 4 * LEASE {
-            self.wire_watched_until = now + 100 * LEASE;
+            self.wire_watched_until = now + 50 * LEASE;
         }
     }
 
@@ -200,10 +163,10 @@ impl Engine {
         }
         let patience = if duty.core_is_shared { Duration::ZERO } else { YIELD_AFTER };
         let yields = now - duty.found_at > patience && self.adapter.completions_waiting(cq) == 0;
-        if duty.is_leased() || steady && (found || idle) && duty.armed_at.is_none() {
+        if duty.is_leased || steady && (found || idle) && duty.armed_at.is_none() {
             self.take_lease(now);
         }
-        if !found && !idle && self.duty.is_leased() {
+        if !found && !idle && self.duty.is_leased {
             // Its queue is never empty, but the lease is a promise to look at the links.
             self.step();
         }
@@ -229,13 +192,9 @@ impl Engine {
     }
 
     fn take_lease(&mut self, now: Time) {
-        self.duty.beat();
-        if !self.duty.is_leased() && self.duty.reactor.is_some() {
-            // The thread learns of the lease when this alarm wakes it.
-            self.duty.wake_for(Some(now + LEASE));
-            self.duty.pulse.leased.store(true, Relaxed);
-            self.announce_polling();
-        }
+        self.duty.is_leased = self.duty.reactor.is_some();
+        self.duty.renew(now);
+        self.announce_polling();
     }
 
     fn announce_polling(&mut self) {
@@ -248,7 +207,7 @@ impl Engine {
     #[inline(always)]
     pub(super) fn mind_backlog(&mut self) {
         if (self.adapter.has_output() || self.fabric.udp.sender.has_output())
-            && !self.duty.is_leased()
+            && !self.duty.is_leased
         {
             self.arrange_for_backlog();
         }
@@ -263,7 +222,7 @@ impl Engine {
     /// The program has armed a queue, and so may be about to sleep.
     pub fn on_arm(&mut self) {
         self.duty.armed_at = Some(self.duty.polls);
-        if self.duty.is_leased() && self.duty.expects_sleep() {
+        if self.duty.is_leased && self.duty.expects_sleep() {
             self.hand_over();
         }
     }
@@ -278,7 +237,7 @@ impl Engine {
         self.duty.spins_for_events = done(self);
         if self.duty.spins_for_events {
             self.duty.program_spins.misses = 0;
-        } else if self.duty.is_leased() {
+        } else if self.duty.is_leased {
             self.hand_over();
         }
     }
@@ -297,7 +256,7 @@ impl Engine {
                 (paid_off, waited) = (paid_off | some & waited, waited | !some);
             }
             let now = system::now();
-            self.duty.beat();
+            self.duty.renew(now);
             self.look_around(now, idle);
             if found {
                 found_at = now;
@@ -311,7 +270,7 @@ impl Engine {
 
     /// Ends any lease, and leaves everything ready for the thread to be woken.
     fn hand_over(&mut self) {
-        self.duty.end_lease();
+        self.duty.is_leased = false;
         self.fabric.local.announce(Attention::Asleep);
         self.fabric.udp.review(false, system::now());
         let more = self.step() && self.step();
@@ -331,23 +290,23 @@ impl Engine {
         self.duty.wake_for(deadlines.into_iter().flatten().min());
     }
 
-    /// The thread's work after a wake-up that was not just to check on a lease. It spins while
+    /// The thread's work after a wake-up. It spins while
     /// traffic flows, until `stop` or `end`. True if it should come back without sleeping.
     pub fn serve(&mut self, was_busy: bool, stop: impl Fn() -> bool, end: Time) -> bool {
         let now = system::now();
-        let lapsed = self.duty.end_lease();
+        let lapsed = std::mem::take(&mut self.duty.is_leased);
         self.duty.spins_for_events &= !lapsed;
         self.duty.alarm.take_if(|alarm| *alarm <= now);
         self.fabric.local.retry_listeners(&self.reporter);
         let found = self.step();
         self.bury_the_dead();
         self.run_timers(now);
-        if lapsed && now - self.duty.round_at > LEASE / 2 && self.fabric.udp.is_streaming() {
+        if lapsed && now - self.duty.round_at > LEASE / 4 && self.fabric.udp.is_streaming() {
             self.duty.lapses_with_traffic(now);
         }
         // A program that polled a moment ago is likely to want this core, and to do the work itself.
-        let program_is_away = now - self.duty.round_at > LEASE;
-        if was_busy || found && program_is_away && self.duty.thread_spins.should_try() {
+        let program_is_away = now - self.duty.round_at > LEASE / 2;
+        if program_is_away && (was_busy || found && self.duty.thread_spins.should_try()) {
             self.announce_polling();
             let spun = self.spin(|_| stop(), end);
             if spun.paid_off {

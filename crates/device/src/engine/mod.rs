@@ -13,7 +13,7 @@ use verbatim_capture::CaptureFile;
 use verbatim_proto::{Adapter, Limits, QpId, Refusal, Time};
 use verbatim_settings::Settings;
 
-pub use self::attention::{Duty, LEASE, Pulse};
+pub use self::attention::Duty;
 pub use self::events::{Owner, Sinks};
 pub use self::wire::resolve;
 use crate::cm::Cm;
@@ -48,7 +48,6 @@ impl Engine {
         settings: &Settings,
         limits: Limits,
         reporter: Arc<Reporter>,
-        pulse: Arc<Pulse>,
     ) -> Result<Self, Refusal> {
         let capture = settings.capture.as_deref().and_then(|path| {
             let complain = |error: &_| reporter.say("capture", format_args!("{error}"));
@@ -60,7 +59,7 @@ impl Engine {
             fabric: Fabric::default(),
             cm: Cm::new(settings.watchdog),
             control: None,
-            duty: Duty::new(pulse),
+            duty: Duty::default(),
             sinks: Sinks::default(),
             port: PortSet::new(settings)?,
             numbers: Numbers::default(),
@@ -146,9 +145,10 @@ impl Engine {
     #[inline(always)]
     pub fn ring_doorbell(&mut self, qp: QpId) {
         if self.fabric.udp.is_open() | self.fabric.intake.impairment.is_some() {
-            self.adapter.set_time(system::now());
+            let now = system::now();
+            self.adapter.set_time(now);
             // Posts make system calls, so a burst of them can outlast a lease.
-            self.duty.beat();
+            self.duty.renew(now);
             if self.fabric.intake.impairment.is_some() && !self.hears_doorbell(qp) {
                 return;
             }
