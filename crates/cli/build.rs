@@ -17,6 +17,13 @@ macro_rules! symbols {
 }
 include!("../abi/src/symbols.rs");
 
+macro_rules! path_calls {
+    ($($name:ident $arguments:tt -> $result:ty => $how:ident $which:tt;)*) => {
+        const PATH_CALLS: &[&str] = &[$(stringify!($name)),*];
+    };
+}
+include!("../abi/src/view/calls.rs");
+
 const VERBS: &str = "libibverbs.so.1";
 const CM: &str = "librdmacm.so.1";
 
@@ -24,7 +31,8 @@ const CM: &str = "librdmacm.so.1";
 const PRIVATE_TAGS: RangeInclusive<u32> = 22..=99;
 
 /// Rust's own symbols. `local: *` would also hide the exports that have no version.
-const HIDDEN: &str = "_R*; _ZN*; rust_*; __rust*; anon.*; DW.*; __bss_start; _edata; _end;";
+const HIDDEN: &str =
+    "_R*; _ZN*; rust_*; __rust*; anon.*; DW.*; __bss_start; _edata; _end; verbatim_hook_*;";
 
 fn main() {
     let out = PathBuf::from(variable("OUT_DIR"));
@@ -103,10 +111,14 @@ fn link_verbs(out: &Path, archive: &Path) {
 
     let names = SYMBOLS.iter().flat_map(|(_, names)| *names);
     let register = |tag| format!("-Wl,--defsym,verbs_register_driver_{tag}=ibv_register_driver");
+    let hook =
+        |name| format!("-Wl,--undefined,verbatim_hook_{name},--defsym,{name}=verbatim_hook_{name}");
     run(linker(out, VERBS, &nodes.join("\n"))
         .args(names.map(|name| format!("-Wl,--undefined,{name}")))
         // Each vendor library's constructor calls the one with its own tag.
         .args(PRIVATE_TAGS.map(register))
+        .args(PATH_CALLS.iter().map(hook))
+        .arg("-Wl,--undefined,verbatim_hook_load,-init,verbatim_hook_load")
         .arg(archive)
         .arg("-Wl,--gc-sections,--strip-debug,--no-undefined-version,-Bsymbolic-functions")
         // The progress thread and the fork handlers outlive any dlclose.

@@ -121,7 +121,7 @@ pub extern "C" fn ibv_close_device(context: ContextHandle) -> c_int {
     })
 }
 
-fn attributes(device: &Device) -> ibv_device_attr {
+pub fn attributes(device: &Device) -> ibv_device_attr {
     let limits = device.limits();
     let int = |limit: u32| c_int::try_from(limit).unwrap_or(c_int::MAX);
     let guid = device.guid().to_be();

@@ -1,15 +1,15 @@
 //! The device list, and the calls that need no open device.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr;
 use std::sync::OnceLock;
 
-use rustix::fs::{Mode, OFlags};
 use verbatim_device::{DEVICES_MOST, Device, Refusal, Transport};
 use verbatim_sys::*;
 
 use crate::boundary::{Convention, Count, Null, Out, c_text, call, set_errno};
 use crate::process::DeviceShare;
+use crate::view;
 
 #[repr(C)]
 struct Listed {
@@ -22,18 +22,23 @@ struct Listed {
 /// They outlive every list, because programs go on using a device after they free its list.
 static LISTED: OnceLock<Vec<Listed>> = OnceLock::new();
 
-fn describe(device: Device) -> Listed {
-    let (name, index) = (&device.description().name, device.index());
-    let (node_type, transport_type) = match device.description().transport {
+/// The node type, and the transport type.
+pub fn kind(device: &Device) -> (c_int, c_int) {
+    match device.description().transport {
         Transport::Roce => (IBV_NODE_CA, IBV_TRANSPORT_IB),
-    };
+    }
+}
+
+fn describe(device: Device) -> Listed {
+    let (name, node) = (&device.description().name, view::verbs_node(device.index()));
+    let (node_type, transport_type) = kind(&device);
     let public = ibv_device {
         node_type,
         transport_type,
         name: c_text(name),
-        dev_name: c_text(&format!("uverbs{index}")),
-        dev_path: c_text(&format!("/sys/class/infiniband_verbs/uverbs{index}")),
-        ibdev_path: c_text(&format!("/sys/class/infiniband/{name}")),
+        dev_name: c_text(&node),
+        dev_path: c_text(&format!("{}/{node}", view::VERBS_CLASS)),
+        ibdev_path: c_text(&format!("{}/{name}", view::CLASS)),
         ..Default::default()
     };
     Listed { public, zeros: [0; 32], guid: device.guid() }
@@ -130,7 +135,7 @@ unsafe extern "C" fn ibv_read_sysfs_file(
             (CStr::from_ptr(folder), CStr::from_ptr(file), buffer)
         };
         let path = [folder.to_bytes(), file.to_bytes()].join(&b'/');
-        let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+        let file = view::open(&CString::new(path).map_err(|_| rustix::io::Errno::INVAL)?)?;
         let read = rustix::io::read(file, &mut *buffer)?;
         let length = read - usize::from(buffer[..read].ends_with(b"\n"));
         *buffer.get_mut(length).ok_or(rustix::io::Errno::OVERFLOW)? = 0;

@@ -30,3 +30,4 @@ mod rates;
 mod rsocket;
 mod srq;
 mod unsupported;
+mod view;

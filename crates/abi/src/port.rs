@@ -23,7 +23,10 @@ pub fn mtu_bytes(code: u32) -> Result<u16, Refusal> {
     Ok(128 << code)
 }
 
-fn attributes(device: &Device, port: u8) -> Result<ibv_port_attr, Refusal> {
+/// The width and speed below, as sysfs gives them.
+pub const RATE: &str = "100 Gb/sec (4X EDR)";
+
+pub fn attributes(device: &Device, port: u8) -> Result<ibv_port_attr, Refusal> {
     // Four lanes of 25 Gbit/s.
     const WIDTH_4X: u8 = 2;
     const SPEED_EDR: u8 = 32;

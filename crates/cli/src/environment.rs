@@ -42,6 +42,11 @@ fn with_loader_variables(mut variables: Variables, libraries: &Libraries) -> Var
         search.retain(|entry| entry != folder);
         search.insert(0, folder.into());
         variables.insert("LD_LIBRARY_PATH", join(&search));
+        variables.insert(verbatim_settings::FOLDER, folder.into());
+    }
+
+    if env::var_os("DAT_OVERRIDE").is_none() {
+        variables.insert("DAT_OVERRIDE", verbatim_settings::DAT_CONF.into());
     }
 
     // AddressSanitizer otherwise refuses to start behind a preloaded library.

@@ -261,7 +261,11 @@ fn the_library_exports_its_list_at_the_systems_versions_and_nothing_else() -> Re
     let ours = exports("$(verbatim run printenv LD_LIBRARY_PATH)/libibverbs.so.1")?;
     for symbol in &ours {
         let name = symbol.split('@').next().context("a symbol has a name")?;
-        assert!(EXPORTS.contains(&name) || name.starts_with("verbs_register_driver_"), "{name}");
+        let is_hook = include_str!("../../abi/src/view/calls.rs").contains(&format!("    {name}("));
+        assert!(
+            is_hook || EXPORTS.contains(&name) || name.starts_with("verbs_register_driver_"),
+            "{name}"
+        );
     }
     let system = exports("/usr/lib/*/libibverbs.so.1 /usr/lib/*/librdmacm.so.1")?;
     for symbol in system.iter().filter(|symbol| symbol.contains("@@")) {

@@ -11,6 +11,7 @@ use verbatim_wire::{Header, MULTICAST_QP, Opcode};
 pub use self::delivery::{Delivery, Hold, Intake, Origin, TurnedAway};
 pub use self::tap::Tap;
 use crate::cm::Cm;
+use crate::counters::Direction::{Received, Sent};
 use crate::local::{BLOCK_BITS, LocalLink, Name, PAYLOAD_MOST};
 use crate::udp::UdpLink;
 use crate::xrc::Xrc;
@@ -142,11 +143,13 @@ impl Link for Fabric {
             && packet.header.dest_qp != MULTICAST_QP
         {
             return match self.local.ring_to(packet.header.dest_qp >> BLOCK_BITS) {
-                Some(ring) => ring.send(packet),
+                Some(ring) => {
+                    ring.send(packet).map(|()| self.intake.counters.add(Sent, packet.length))
+                }
                 None => Ok(()),
             };
         }
-        self.send_anywhere(*packet)
+        self.send_anywhere(*packet).map(|()| self.intake.counters.add(Sent, packet.length))
     }
 
     #[inline(always)]
@@ -159,7 +162,10 @@ impl Link for Fabric {
         {
             run.send_each(
                 #[inline(always)]
-                |packet| ring.write(packet, false),
+                |packet| {
+                    ring.write(packet, false)
+                        .map(|()| self.intake.counters.add(Sent, packet.length))
+                },
             );
         }
     }
@@ -175,7 +181,15 @@ impl Link for Fabric {
     ) -> Direct {
         match path.medium {
             Medium::Local if self.intake.tap.is_none() && !self.is_lossy() => {
-                self.local.copy_directly(qps, (access, remote), local)
+                let outcome = self.local.copy_directly(qps, (access, remote), local);
+                if outcome == Direct::Done {
+                    // The peer does not hear of it, so its share is counted here.
+                    let mut length = 0;
+                    crate::memory::for_each_piece(local, |_, piece| length += piece);
+                    self.intake.counters.add(Sent, length);
+                    self.intake.counters.add(Received, length);
+                }
+                outcome
             }
             _ => Direct::Declined,
         }

@@ -5,6 +5,7 @@
 
 mod cm;
 mod control;
+mod counters;
 mod engine;
 mod event_queue;
 mod fabric;
@@ -28,10 +29,12 @@ mod xrc;
 pub use cm::{
     CmAddresses, CmChannel, CmEvent, CmEventKind, CmId, CmOption, CmStatus, DATAGRAM_QKEY,
 };
+pub use counters::{COUNTER_NAMES, counter_totals, is_own};
 pub use event_queue::wait_for_event;
 pub use lock::{Guard, Lock};
 pub use port::{GidEntry, PKEY, PortAttributes, PortId};
 pub use report::Reporter;
+pub use system::without_cancellation;
 pub use udp::linger;
 pub use verbatim_proto::cm as cm_protocol;
 pub use verbatim_proto::{
@@ -41,7 +44,7 @@ pub use verbatim_proto::{
 };
 pub use verbatim_proto::{Binding, Flush, WindowKind};
 pub use verbatim_settings::device::DEVICES_MOST;
-pub use verbatim_settings::{DeviceSettings, Settings, Transport};
+pub use verbatim_settings::{DAT_CONF, DeviceSettings, Settings, Transport};
 pub use verbatim_wire::{GRH_LENGTH, Gid};
 pub use verbs::{
     AddressHandle, CompletionChannel, CompletionQueue, Context, Device, DeviceEvent, MemoryRegion,

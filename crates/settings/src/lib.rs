@@ -32,6 +32,8 @@ pub struct Settings {
     pub watchdog: bool,
     /// The pcapng file that packets are added to.
     pub capture: Option<PathBuf>,
+    /// Where the launcher put the libraries. The view of sysfs and its counters are kept there too.
+    pub folder: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -45,6 +47,7 @@ impl Default for Settings {
             seed: None,
             watchdog: true,
             capture: None,
+            folder: None,
         }
     }
 }
@@ -72,6 +75,12 @@ pub const FAULT: &str = "VERBATIM_FAULT";
 
 /// The variable of `--seed`.
 pub const SEED: &str = "VERBATIM_SEED";
+
+/// The variable of [`Settings::folder`], which is not an option.
+pub const FOLDER: &str = "VERBATIM_FOLDER";
+
+/// Where the view has DAPL's registry: the devices' providers, and then the system's.
+pub const DAT_CONF: &str = "/dev/infiniband/dat.conf";
 
 /// The variable of `--report`.
 pub const REPORT: &str = "VERBATIM_REPORT";
@@ -201,7 +210,8 @@ impl Settings {
     pub fn from_variables(
         lookup: impl Fn(&'static str) -> Option<OsString>,
     ) -> Result<Self, InvalidSetting> {
-        let mut settings = Self::default();
+        let folder = lookup(FOLDER).map(PathBuf::from).filter(|path| path.is_absolute());
+        let mut settings = Self { folder, ..Self::default() };
         for &Definition { variable, apply, .. } in OPTIONS {
             let Some(value) = lookup(variable).filter(|value| !value.is_empty()) else { continue };
             let text = value.to_str().ok_or_else(|| "the value is not UTF-8".to_owned());

@@ -3,6 +3,7 @@
 mod bench;
 mod devices;
 mod pairs;
+mod view;
 
 use verbatim_lab::Verbatim;
 

@@ -18,6 +18,7 @@ pub use self::events::{Owner, Sinks};
 pub use self::wire::resolve;
 use crate::cm::Cm;
 use crate::control::Control;
+use crate::counters::Counters;
 use crate::fabric::{Fabric, Tap};
 use crate::local::Numbers;
 use crate::port::PortSet;
@@ -39,6 +40,7 @@ pub struct Engine {
     pub random: ChaCha8Rng,
     pub reporter: Arc<Reporter>,
     capture: Option<Arc<CaptureFile>>,
+    folder: Option<std::path::PathBuf>,
     /// How many forks lie between this process and the one that made the engine.
     pub generation: u32,
 }
@@ -55,6 +57,7 @@ impl Engine {
         });
         Ok(Self {
             capture,
+            folder: settings.folder.clone(),
             adapter: Adapter::new(limits, system::random_seed()?),
             fabric: Fabric::default(),
             cm: Cm::new(settings.watchdog),
@@ -74,6 +77,7 @@ impl Engine {
     pub fn start(&mut self, reactor: Arc<Reactor>) {
         let tap = || self.capture.as_ref().map(|file| Tap::new(file, &self.reporter));
         (self.fabric.intake.tap, self.fabric.udp.sender.tap) = (tap(), tap());
+        self.fabric.intake.counters = Counters::open(self.folder.as_deref());
         self.fabric.local.start(reactor.clone());
         self.fabric.udp.start(reactor.clone());
         self.open_control(reactor.clone());

@@ -9,6 +9,7 @@ use verbatim_wire::{Gid, Header, Opcode};
 
 use super::Tap;
 use crate::cm::Cm;
+use crate::counters::{Counters, Direction};
 use crate::faults::Impairment;
 use crate::memory::{ProgramMemory, RawPayload};
 use crate::system;
@@ -62,6 +63,7 @@ pub struct Intake {
     pub to_expose: Option<Gid>,
     pub tap: Option<Box<Tap>>,
     pub impairment: Option<Box<Impairment>>,
+    pub counters: Counters,
 }
 
 /// A link's record of making its next packet wait for a receive.
@@ -141,6 +143,7 @@ impl Delivery<'_> {
         if from_wire && taken && packet.route.traffic_class & CONGESTED == CONGESTED {
             self.note_congestion(header);
         }
+        self.intake.counters.add(Direction::Received, packet.payload.length());
         hold.since = None;
         Some(taken)
     }

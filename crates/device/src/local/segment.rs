@@ -150,7 +150,14 @@ impl<T: Shareable> Mapping<T> {
         if !sound {
             return Err(Errno::PROTO);
         }
-        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: as just checked.
+        unsafe { Self::of_file(fd) }
+    }
+
+    /// # Safety
+    /// The file is long enough, and stays so.
+    pub unsafe fn of_file(fd: impl AsFd) -> Result<Self> {
+        let (length, access) = (size_of::<T>(), ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: a new mapping, at an address of the kernel's choice.
         let start =
             unsafe { mm::mmap(std::ptr::null_mut(), length, access, MapFlags::SHARED, fd, 0)? };
