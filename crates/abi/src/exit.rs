@@ -1,6 +1,9 @@
 //! The last things that the library does in a process.
 
-use verbatim_device::{faults, record};
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use verbatim_device::{faults, linger, record};
 
 use crate::object;
 
@@ -21,4 +24,37 @@ extern "C" fn finish() {
         object::record_leaks();
         record::end();
     }
+}
+
+/// The `_exit` that ours hides, which may be a sanitizer's. It is looked up at load, since `dlsym`
+/// is not safe everywhere that `_exit` is.
+static NEXT_EXIT: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = find_next_exit;
+
+extern "C" fn find_next_exit() {
+    // SAFETY: the name is a C string.
+    NEXT_EXIT.store(unsafe { libc::dlsym(libc::RTLD_NEXT, c"_exit".as_ptr()) }, Relaxed);
+}
+
+/// Runs no exit handler, so it must itself wait for the acknowledgements that peers are owed.
+#[unsafe(no_mangle)]
+extern "C" fn _exit(status: c_int) -> ! {
+    std::hint::black_box(&AT_LOAD);
+    linger();
+    // SAFETY: the symbol, if it was found, has this type; and `exit_group` takes no pointer.
+    unsafe {
+        let next: Option<extern "C" fn(c_int) -> !> = std::mem::transmute(NEXT_EXIT.load(Relaxed));
+        next.inspect(|next| next(status));
+        loop {
+            libc::syscall(libc::SYS_exit_group, status);
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn _Exit(status: c_int) -> ! {
+    _exit(status)
 }

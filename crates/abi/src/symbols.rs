@@ -220,6 +220,8 @@ symbols! {
     // Private to rdma-core, whose tag changes between releases: without a version they bind under
     // any tag. Vendor libraries import them, but call few for a device that is not their own.
     "" {
+        _Exit,
+        _exit,
         __ioctl_final_num_attrs => inert,
         __verbs_log => inert,
         _verbs_init_and_alloc_context => null,
