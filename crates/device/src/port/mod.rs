@@ -146,14 +146,16 @@ impl PortSet {
         if from.is_ipv4() != to.is_ipv4() {
             return Err(Refusal::MixedFamilies { index, from, to });
         }
+        let (active_mtu, medium) = (port.attributes().active_mtu, self.medium(to));
         let route = Route {
             source: from,
             destination: to,
             flow_label: address.flow_label & 0xf_ffff,
             traffic_class: address.traffic_class,
             hop_limit: address.hop_limit,
-            mtu: port.attributes().active_mtu,
+            // The port's MTU is that of GID 0's interface.
+            mtu: if medium == Medium::Wire { active_mtu.min(entry.mtu) } else { active_mtu },
         };
-        Ok((Path { route, medium: self.medium(to) }, entry))
+        Ok((Path { route, medium }, entry))
     }
 }
