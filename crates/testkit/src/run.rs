@@ -27,6 +27,11 @@ pub fn on_system() -> bool {
     env::var_os("TESTKIT_SYSTEM").is_some()
 }
 
+/// Whether the suite is running with real packets in place of shared memory.
+pub fn on_the_wire() -> bool {
+    env::var("TESTKIT_OPTIONS").is_ok_and(|options| options.contains("--wire"))
+}
+
 /// How to start a test's process. A test can start only one.
 #[derive(Default)]
 pub struct Run {

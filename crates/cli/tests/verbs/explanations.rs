@@ -82,19 +82,28 @@ fn a_key_of_another_protection_domain_is_called_that() {
     });
 }
 
+/// Only shared memory carries a peer's reason for its silence. The wire gets a list of suspects.
+fn peers_word(reason: &str) -> &str {
+    if on_the_wire() { "in RTR or RTS, and can get UDP port 4791" } else { reason }
+}
+
 #[test]
 fn exhausted_retries_say_that_the_queue_pair_does_not_exist() {
-    assert_explained(&["no queue pair"], || send_in_vain(|_, peer| peer.qp.destroy().unwrap()));
+    assert_explained(&[peers_word("no queue pair")], || {
+        send_in_vain(|_, peer| peer.qp.destroy().unwrap())
+    });
 }
 
 #[test]
 fn exhausted_retries_say_that_the_peer_is_not_ready() {
-    assert_explained(&["not ready"], || send_in_vain(|_, peer| peer.qp.set_state(IBV_QPS_RESET)));
+    assert_explained(&[peers_word("not ready")], || {
+        send_in_vain(|_, peer| peer.qp.set_state(IBV_QPS_RESET))
+    });
 }
 
 #[test]
 fn exhausted_retries_say_that_the_sequence_numbers_differ() {
-    assert_explained(&["PSN"], || send_in_vain(|attr, _| attr.sq_psn += 100));
+    assert_explained(&[peers_word("PSN")], || send_in_vain(|attr, _| attr.sq_psn += 100));
 }
 
 #[test]

@@ -134,7 +134,9 @@ impl Engine {
             return cause.to_string();
         }
         let (number, gid) = (failure.dest_qp, failure.path.route.destination);
-        if failure.path.medium == Medium::Wire {
+        let is_gone = self.port.is_local(gid)
+            && self.fabric.local.probe(Name::of_qp(number)) == Err(Errno::CONNREFUSED);
+        if failure.path.medium == Medium::Wire && !is_gone {
             return format!(
                 "check that {gid} is up, has queue pair {number:#x} in RTR or RTS, and can get UDP port 4791"
             );
