@@ -73,6 +73,9 @@ fn describe(process: &Process, text: &mut String) {
     for (kind, count) in &process.leaks {
         let _ = writeln!(text, "{who}: {count} x {kind} never destroyed");
     }
+    for (reason, count) in &process.drops {
+        let _ = writeln!(text, "{who}: {count} x packet dropped: {reason}");
+    }
     if !process.exited {
         let _ = writeln!(text, "{who}: killed or still running, so its counts may be low");
     }

@@ -53,6 +53,8 @@ pub struct Process {
     pub violations: Findings,
     /// Objects never destroyed, by kind.
     pub leaks: BTreeMap<String, u64>,
+    /// Packets from the network that were turned away, by reason.
+    pub drops: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,7 +110,10 @@ fn add_faults(sums: &mut Vec<FaultCount>, more: &[FaultCount]) {
 impl Process {
     pub fn is_empty(&self) -> bool {
         let findings = [&self.refusals, &self.error_completions, &self.violations];
-        self.faults.is_empty() && self.leaks.is_empty() && findings.iter().all(|it| it.0.is_empty())
+        self.faults.is_empty()
+            && self.leaks.is_empty()
+            && self.drops.is_empty()
+            && findings.iter().all(|it| it.0.is_empty())
     }
 
     fn absorb(&mut self, other: Self) {
@@ -122,8 +127,8 @@ impl Process {
                 sums.add(finding);
             }
         }
-        for (kind, count) in other.leaks {
-            *self.leaks.entry(kind).or_default() += count;
+        for (sums, more) in [(&mut self.leaks, other.leaks), (&mut self.drops, other.drops)] {
+            more.into_iter().for_each(|(kind, count)| *sums.entry(kind).or_default() += count);
         }
     }
 }

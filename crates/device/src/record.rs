@@ -94,6 +94,16 @@ pub fn leaked(kinds: impl IntoIterator<Item = &'static str>) {
     }
 }
 
+/// A packet from the network was turned away.
+pub(crate) fn dropped(reason: &str) {
+    if let Some(record) = &mut *lock() {
+        let count = record.process.drops.entry(reason.into()).or_default();
+        *count += 1;
+        let is_news = *count == 1;
+        record.write_if(is_news);
+    }
+}
+
 /// How often each fault has fired. `is_news` has it written at once.
 pub(crate) fn faults(seed: Option<u64>, counts: impl FnOnce() -> Vec<FaultCount>, is_news: bool) {
     if let Some(record) = &mut *lock() {

@@ -12,8 +12,8 @@ use crate::cm::Cm;
 use crate::counters::{Counters, Direction};
 use crate::faults::Impairment;
 use crate::memory::{ProgramMemory, RawPayload};
-use crate::system;
 use crate::xrc::Xrc;
+use crate::{record, system};
 
 /// The longest explanation taken from a peer.
 const EXPLANATION_MOST: usize = 400;
@@ -123,7 +123,7 @@ impl Delivery<'_> {
             && origin != Origin::Wire
             && !self.intake.exposed.contains(&packet.route.destination)
         {
-            self.count("port_closed");
+            self.count_from_wire("port_closed");
             if self.xrc.expects(packet) {
                 (self.intake.to_expose, self.intake.has_notes) =
                     (Some(packet.route.destination), true);
@@ -177,7 +177,10 @@ impl Delivery<'_> {
     }
 
     pub fn note_turned_away(&mut self, cause: Cause, header: Header, origin: Origin) {
-        self.count(cause.into());
+        match origin {
+            Origin::Wire => self.count_from_wire(cause.into()),
+            Origin::Local { .. } => self.count(cause.into()),
+        }
         let noted = &mut self.intake.turned_away;
         let is_new = noted.iter().all(|earlier| earlier.header.dest_qp != header.dest_qp);
         if cause != Cause::Duplicate && noted.len() < NOTES_MOST && is_new {
@@ -214,8 +217,14 @@ impl Delivery<'_> {
     }
 
     #[cold]
+    pub fn count_from_wire(&mut self, reason: &'static str) {
+        self.count(reason);
+        record::dropped(reason);
+    }
+
+    #[cold]
     pub fn drop_garbled(&mut self, source: Gid) {
-        self.count("wrong_icrc");
+        self.count_from_wire("wrong_icrc");
         (self.intake.garbled_from, self.intake.has_notes) = (Some(source), true);
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use verbatim_capture::Envelope;
 use verbatim_proto::{Incoming, Time};
-use verbatim_wire::{Header, ICRC_LENGTH, Icrc};
+use verbatim_wire::{Header, ICRC_LENGTH, Icrc, MULTICAST_QP, Route};
 
 use super::UdpLink;
 use super::census::Probe;
@@ -42,6 +42,14 @@ pub(super) struct Inbox {
     /// The receiver's key, the arrival, and the offset of its next packet.
     unread: Option<(usize, Arrival, usize)>,
     hold: Hold,
+}
+
+/// Splits a packet whose ICRC is right. A group's socket leads only to the group's members.
+#[inline]
+fn parse<'a>(packet: &'a [u8], route: &Route) -> Option<(Header, &'a [u8])> {
+    let parsed = Header::parse(&packet[..packet.len() - ICRC_LENGTH]).ok();
+    parsed
+        .filter(|(header, _)| (header.dest_qp == MULTICAST_QP) == route.destination.is_multicast())
 }
 
 impl UdpLink {
@@ -102,13 +110,12 @@ impl UdpLink {
                 if packet.len() == segment { *usual.get_or_insert_with(outer) } else { outer() };
             let identification = icrc.check(guess, packet);
             guess = identification.unwrap_or(guess).wrapping_add(1);
-            let parsed =
-                identification.map(|_| Header::parse(&packet[..packet.len() - ICRC_LENGTH]));
+            let parsed = identification.map(|_| parse(packet, &route));
             let owner = match &parsed {
-                Some(Ok((header, payload))) => local.owner_elsewhere(header, payload),
+                Some(Some((header, payload))) => local.owner_elsewhere(header, payload),
                 _ => None,
             };
-            if let (Some(owner), Some(Ok((header, payload)))) = (owner, &parsed)
+            if let (Some(owner), Some(Some((header, payload)))) = (owner, &parsed)
                 && local.forward(owner, &route, header, payload)
             {
                 // The kernel steers by queue pair, which for XRC is the best it can do.
@@ -127,9 +134,9 @@ impl UdpLink {
             }
             match parsed {
                 None => delivery.drop_garbled(route.source),
-                Some(Err(_)) => delivery.count("malformed"),
-                Some(Ok(_)) if owner.is_some() => delivery.count("no_such_qp"),
-                Some(Ok((header, payload))) => {
+                Some(None) => delivery.count_from_wire("malformed"),
+                Some(Some(_)) if owner.is_some() => delivery.count_from_wire("no_such_qp"),
+                Some(Some((header, payload))) => {
                     // SAFETY: the buffer outlives the delivery.
                     let raw = unsafe { RawPayload::new(payload.as_ptr(), payload.len()) };
                     let packet = Incoming { route: &route, header: &header, payload: &raw };

@@ -97,6 +97,10 @@ impl UdpSocket {
             // Every member gets a copy, so other users may share it. On a unicast address this
             // option would let them take our packets.
             sockopt::set_socket_reuseaddr(&self.fd, true)?;
+            if self.address.is_ipv4() {
+                // Otherwise it also gets the group from networks where only others have joined.
+                self.set(IPPROTO_IP, libc::IP_MULTICAST_ALL, &0)?;
+            }
         } else {
             sockopt::set_socket_reuseport(&self.fd, true)?;
         }
