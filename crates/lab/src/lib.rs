@@ -1,13 +1,15 @@
 //! Runs real programs for tests and benchmarks: as chosen users, on chosen cores, in private namespaces.
 //!
 //! A [`Place`] says where and as whom a program runs. A [`Pair`] is a server and its client, and a
-//! [`Setup`] gives each of them a place. [`Host`] and [`Lan`] are private networks. [`stock`] lists
+//! [`Setup`] gives each of them a place. [`Host`] and [`Lan`] are private networks, and a
+//! [`Guest`] on one runs Linux's own RDMA stack. [`stock`] lists
 //! the distribution's RDMA programs and what each must print.
 //!
 //! Everything that is started ends when its handle is dropped, or when the thread that started it ends.
 #![deny(unsafe_code)]
 
 pub mod cm;
+mod guest;
 mod network;
 mod pair;
 mod place;
@@ -17,6 +19,7 @@ mod seccomp;
 mod stage;
 pub mod stock;
 
+pub use guest::Guest;
 pub use network::{Host, Lan};
 pub use pair::{Outcome, Pair, Setup};
 pub use place::{Place, User, cores};

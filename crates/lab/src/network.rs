@@ -113,7 +113,7 @@ impl Host {
 /// Hosts on one bridge. Faults are injected in the bridge, where a sender cannot notice them.
 pub struct Lan {
     pub hosts: Vec<Host>,
-    switch: Host,
+    pub(crate) switch: Host,
 }
 
 impl Lan {
@@ -136,6 +136,12 @@ impl Lan {
     pub fn lose_udp(&self, percent: f64) -> Result<()> {
         self.hosts.iter().try_for_each(|host| host.send_singly(Host::INTERFACE))?;
         self.drop_if(&random_udp(percent))
+    }
+
+    /// Like [`Lan::lose_udp`], but spares RoCE's acknowledgements and management datagrams.
+    pub fn lose_roce_data(&self, percent: f64) -> Result<()> {
+        self.hosts.iter().try_for_each(|host| host.send_singly(Host::INTERFACE))?;
+        self.drop_if(&format!("{} @th,64,8 != 0x11 @th,104,24 != 1", random_udp(percent)))
     }
 
     /// Cuts off the host with this index from the others.

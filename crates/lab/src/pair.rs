@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::process::poll;
 use crate::{Host, Output, PATIENCE, Place, Port, Running, words};
@@ -67,7 +67,12 @@ impl Pair {
                 .collect()
         };
         let mut server = setup.server.start(&fill(&self.server))?;
-        server.wait_until("the server to listen", |server| (self.ready)(server, port.number))?;
+        match &setup.server.guest {
+            Some(guest) => guest.wait_for_listener(port.number).context(server.output()?)?,
+            None => {
+                server.wait_until("the server to listen", |it| (self.ready)(it, port.number))?
+            }
+        }
         Ok([server, setup.client.start(&fill(&self.client))?])
     }
 

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use crate::{Host, Output, PATIENCE, Running, Verbatim, is_root, seccomp, words};
+use crate::{Guest, Host, Output, PATIENCE, Running, Verbatim, is_root, seccomp, words};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -42,6 +42,8 @@ pub struct Place {
     pub user: User,
     /// A private network, in place of this machine's.
     pub host: Option<Host>,
+    /// Runs programs in a guest, where only `environment` applies.
+    pub guest: Option<Guest>,
     pub core: Option<usize>,
     /// Makes each program process 1 of a new pid namespace.
     pub own_pid_namespace: bool,
@@ -65,6 +67,9 @@ impl Place {
 
     /// Starts a program. Unless it has its own pid namespace or needs `sudo`, the id is its own.
     pub fn start(&self, arguments: &[impl AsRef<OsStr>]) -> Result<Running> {
+        if let Some(guest) = &self.guest {
+            return guest.start(self, arguments);
+        }
         let mut line: Vec<OsString> = self.wrappers()?.into_iter().map(Into::into).collect();
         // Set by `env`, so that they get past `sudo` and do not affect the wrappers.
         line.push("env".into());

@@ -65,7 +65,15 @@ impl Case {
 
     /// Runs both sides and checks their reports.
     pub fn run(&self, setup: &Setup) -> Result<()> {
-        let outcome = Pair::symmetric(words(&self.line)).run(setup)?;
+        let mut pair = Pair::symmetric(words(&self.line));
+        for (line, place) in [(&mut pair.server, &setup.server), (&mut pair.client, &setup.client)]
+        {
+            if place.guest.is_some() {
+                // rxe's GID 0 is link-local.
+                line.extend(words(if self.line.contains("pingpong") { "-g 1" } else { "-x 1" }));
+            }
+        }
+        let outcome = pair.run(setup)?;
         self.check(&outcome).with_context(|| outcome.to_string())
     }
 

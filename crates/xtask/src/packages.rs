@@ -10,20 +10,29 @@ use crate::workspace::run;
 
 /// Debian packages for the tests and linters.
 pub const FOR_TESTS: &[&str] = &[
+    "busybox-static",
+    "cpio",
     "ethtool",
     "gcc",
+    "gcc-12",
     "git",
     "ibverbs-providers",
     "ibverbs-utils",
     "iproute2",
+    "kmod",
     "libc6-dev",
+    "libelf1",
     "libibverbs-dev",
     "librdmacm-dev",
+    "make",
     "nftables",
     "perftest",
+    "qemu-system-x86",
     "rdmacm-utils",
     "shellcheck",
+    "tshark",
     "util-linux",
+    "xz-utils",
 ];
 
 /// Debian packages for the benchmark.

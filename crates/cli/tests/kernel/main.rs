@@ -1,0 +1,3 @@
+//! Linux's own RDMA stack, in an emulated guest, as the other end.
+
+mod rxe;
