@@ -15,6 +15,8 @@ use crate::workspace::{self, cargo, root, target};
 pub enum Part {
     /// Every crate's tests, with the stock programs
     Crates,
+    /// The behaviour tests again, with real packets in a private network
+    Wire,
     /// The model checks of the shared-memory rings
     Loom,
     /// `cargo install`, and the installed program
@@ -29,6 +31,7 @@ pub fn run(parts: &[Part]) -> Result<()> {
         let start = Instant::now();
         let result = match part {
             Part::Crates => workspace::run(&mut cargo("test --locked --workspace --no-fail-fast")),
+            Part::Wire => wire(),
             Part::Loom => loom(),
             Part::Install => install(),
         };
@@ -42,6 +45,12 @@ pub fn run(parts: &[Part]) -> Result<()> {
     }
     ensure!(failed.is_empty(), "failed: {failed:?}");
     Ok(())
+}
+
+fn wire() -> Result<()> {
+    // Naming the workspace keeps the features, and so the build, of the part before.
+    let mut test = cargo("test --locked --workspace --no-fail-fast --test verbs --test cm");
+    workspace::run(test.env("TESTKIT_NAMESPACE", "1").env("TESTKIT_OPTIONS", "--wire"))
 }
 
 fn loom() -> Result<()> {

@@ -102,8 +102,7 @@ fn a_multicast_reaches_every_process_from_the_moment_it_joins_and_opens_no_udp_p
             member.join();
         }
         sender.receives().expect_nothing();
-        for table in ["/proc/net/udp", "/proc/net/udp6"] {
-            assert_eq!(std::fs::read_to_string(table).unwrap().lines().count(), 1);
-        }
+        let sockets = |table| std::fs::read_to_string(table).unwrap().lines().count() - 1;
+        assert_eq!(sockets("/proc/net/udp") + sockets("/proc/net/udp6") > 0, on_the_wire());
     });
 }

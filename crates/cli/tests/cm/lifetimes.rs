@@ -190,7 +190,8 @@ fn stays_flat_through(count: usize) {
             active.destroy();
             (heap_in_use(), open_descriptors())
         };
-        let (heap_before, descriptors_before) = cycles(10);
+        // On the wire each of the eight source ports is opened by the first flow to use it.
+        let (heap_before, descriptors_before) = cycles(if on_the_wire() { 300 } else { 10 });
         let (heap, descriptors) = cycles(count);
         assert_eq!(descriptors, descriptors_before);
         // Room for tables that have grown, but not for the smallest allocation in each cycle.
