@@ -11,8 +11,10 @@ const BODY_PASSED: i32 = 42;
 const HANG_SECONDS: u32 = 120;
 
 /// Runs `body` on verbatim, or on the system's device when the suite is told to.
+///
+/// On verbatim it gets a network of its own, so that its listeners meet no other test's.
 pub fn under_verbatim(body: impl FnOnce()) {
-    Run::new().explanations(body);
+    Run { isolated: !on_system(), ..Run::new() }.explanations(body);
 }
 
 /// Like [`under_verbatim`], for behaviour that the system's device need not share.
