@@ -103,6 +103,10 @@ pub enum Cause {
     )]
     NoSuchSrq { number: u32 },
     #[error(
+        "the XRC domain of shared receive queue {srq:#x} has no queue pair {number:#x}; check remote_srqn and dest_qp_num"
+    )]
+    NoSuchTarget { number: u32, srq: u32 },
+    #[error(
         "queue pair {number:#x} is of type XRC_SEND, and receives nothing; set dest_qp_num to the peer's XRC_RECV"
     )]
     NotXrcTarget { number: u32 },

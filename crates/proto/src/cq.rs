@@ -36,8 +36,12 @@ struct Stamps {
 impl Stamps {
     #[inline(never)]
     fn add(&mut self, unpolled: usize) {
-        self.times.drain(..self.times.len().saturating_sub(unpolled));
+        self.keep_newest(unpolled);
         self.times.push_back((self.clock)());
+    }
+
+    fn keep_newest(&mut self, count: usize) {
+        self.times.drain(..self.times.len().saturating_sub(count));
     }
 }
 
@@ -93,6 +97,25 @@ impl Cq {
     #[inline]
     pub fn count(&self) -> usize {
         self.count
+    }
+
+    /// Drops the completions of one queue pair.
+    pub fn purge(&mut self, qp_number: u32) {
+        let stays = |entry: &(Completion, _)| entry.0.qp_number != qp_number;
+        let places = (0..self.count as u32).map(|index| self.first.wrapping_add(index));
+        if let Some(stamps) = &mut self.stamps {
+            let mut fates = places.clone().map(|place| stays(self.entries.at(place)));
+            stamps.keep_newest(self.count);
+            stamps.times.retain(|_| fates.next() == Some(true));
+        }
+        self.count = 0;
+        for place in places {
+            let entry = *self.entries.at(place);
+            if stays(&entry) {
+                *self.entries.at_mut(self.first.wrapping_add(self.count as u32)) = entry;
+                self.count += 1;
+            }
+        }
     }
 
     pub fn stamp_with(&mut self, clock: fn() -> Time) {

@@ -8,6 +8,7 @@
 mod cm;
 mod completion;
 mod device;
+mod extended;
 mod handle;
 mod memory;
 mod pair;
@@ -20,6 +21,6 @@ mod work;
 pub use verbatim_sys::*;
 
 pub use self::{
-    cm::*, completion::*, device::*, handle::*, memory::*, pair::*, process::*, queue::*, run::*,
-    system::*, work::*,
+    cm::*, completion::*, device::*, extended::*, handle::*, memory::*, pair::*, process::*,
+    queue::*, run::*, system::*, work::*,
 };

@@ -10,9 +10,14 @@ pub fn required_mask(kind: u32, state: u32) -> u32 {
         | match (state, kind) {
             (IBV_QPS_INIT, IBV_QPT_UD) => IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY,
             (IBV_QPS_INIT, _) => IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-            (IBV_QPS_RTR, IBV_QPT_RC) => path | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-            (IBV_QPS_RTR, IBV_QPT_UC) => path,
-            (IBV_QPS_RTS, IBV_QPT_RC) => IBV_QP_SQ_PSN | retries | IBV_QP_MAX_QP_RD_ATOMIC,
+            (IBV_QPS_RTR, IBV_QPT_RC | IBV_QPT_XRC_RECV) => {
+                path | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER
+            }
+            (IBV_QPS_RTR, IBV_QPT_UC | IBV_QPT_XRC_SEND) => path,
+            (IBV_QPS_RTS, IBV_QPT_XRC_RECV) => IBV_QP_SQ_PSN | IBV_QP_TIMEOUT,
+            (IBV_QPS_RTS, IBV_QPT_RC | IBV_QPT_XRC_SEND) => {
+                IBV_QP_SQ_PSN | retries | IBV_QP_MAX_QP_RD_ATOMIC
+            }
             (IBV_QPS_RTS, _) => IBV_QP_SQ_PSN,
             _ => 0,
         }

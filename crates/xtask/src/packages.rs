@@ -27,6 +27,7 @@ pub const FOR_TESTS: &[&str] = &[
     "make",
     "nftables",
     "perftest",
+    "python3-pyverbs",
     "qemu-system-x86",
     "rdmacm-utils",
     "shellcheck",

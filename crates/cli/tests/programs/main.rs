@@ -3,6 +3,7 @@
 mod bench;
 mod devices;
 mod pairs;
+mod rdma_core;
 mod view;
 
 use verbatim_lab::Verbatim;

@@ -3,6 +3,7 @@
 //! Tests marked `under_verbatim` also pass on Linux's rxe. The others need something that only
 //! verbatim offers, or follow the man pages and hardware and say what rxe does instead.
 
+mod batches;
 mod blocking;
 mod channels;
 mod completion_queues;
@@ -11,6 +12,7 @@ mod errors;
 mod explanations;
 mod fork;
 mod lifetimes;
+mod paging;
 mod posting;
 mod processes;
 mod protection;
@@ -19,6 +21,9 @@ mod random_traffic;
 mod regions;
 mod retries;
 mod shared_receives;
+mod special_memory;
 mod states;
 mod threads;
 mod transfers;
+mod windows;
+mod xrc;

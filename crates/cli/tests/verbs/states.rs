@@ -205,6 +205,22 @@ fn a_queue_pair_that_is_only_ready_to_receive_answers_requests() {
 }
 
 #[test]
+fn reset_removes_the_queue_pairs_own_completions_as_cards_do() {
+    under_verbatim_only(|| {
+        let Pair { a, .. } = Pair::rc();
+        let other = a.sibling();
+        other.connect(a.address());
+        for (id, end) in [(1, &a), (2, &other)] {
+            end.receive(id);
+            end.qp.set_state(IBV_QPS_ERR);
+        }
+        a.qp.set_state(IBV_QPS_RESET);
+        a.receives.expect(2, IBV_WC_WR_FLUSH_ERR);
+        a.receives.expect_nothing();
+    });
+}
+
+#[test]
 fn reset_discards_posted_work_and_allows_a_new_connection() {
     under_verbatim(|| {
         let Pair { a, b } = Pair::rc();

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use verbatim_proto::{Access, Refusal, Sge, WindowKind};
+use verbatim_proto::{Access, Refusal, Region, Sge, Span, WindowKind};
 
 use crate::paging::KernelPager;
 use crate::{Context, Device, MemoryRegion, ProtectionDomain, memory};
@@ -64,11 +64,10 @@ impl ProtectionDomain {
                 remedy,
             });
         }
-        // SAFETY: the range lies within the allocation, which the region keeps alive.
-        let mut region =
-            unsafe { self.register(memory.range(offset, length)?, length, 0, access)? };
-        region.device_memory = Some(memory.clone());
-        Ok(region)
+        let span = Span { address: memory.range(offset, length)? as u64, length };
+        let region = Region { pd: self.id(), access, span, iova: 0 };
+        let key = self.context().device().engine().adapter.register(region)?;
+        Ok(MemoryRegion { pd: self.clone(), key, device_memory: Some(memory.clone()) })
     }
 
     /// Brings in ranges of regions that are paged on demand.
@@ -179,10 +178,8 @@ impl Context {
 
 impl DeviceMemory {
     fn range(&self, offset: u64, length: usize) -> Result<*mut u8, Refusal> {
-        let (asked, limit) = (offset.saturating_add(length as u64), self.0.layout.size() as u64);
-        if asked > limit {
-            return Err(Refusal::OverLimit { field: "dm_offset plus length", asked, limit });
-        }
+        let end = offset.saturating_add(length as u64).min(i64::MAX as u64) as i64;
+        Refusal::unless_within("dm_offset plus length", end, 0..=self.0.layout.size() as i64)?;
         Ok(self.0.start.as_ptr().wrapping_add(offset as usize))
     }
 

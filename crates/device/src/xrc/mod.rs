@@ -108,7 +108,9 @@ impl Xrc {
         let (table, number) = (&self.members[queue.member].table, packet.header.dest_qp);
         let mut agent = match queue.agents.get(&number) {
             Some(agent) if table.number(agent.slot) == number => *agent,
-            _ => queue.appoint(number, table, adapter).ok_or(Cause::NoSuchQp { number })?,
+            _ => queue
+                .appoint(number, table, adapter)
+                .ok_or(Cause::NoSuchTarget { number, srq: srq_number })?,
         };
         if table.version(agent.slot) != agent.version {
             let (version, Record { reset_in, attributes, path }) = table.read(agent.slot);

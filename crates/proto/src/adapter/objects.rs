@@ -225,6 +225,12 @@ impl Adapter {
         let has_address = change.mask.contains(AttributeMask::AV);
         let path = has_address.then(|| resolve(&after.address)).transpose()?;
         qp.modify(change.mask, after, path, &mut self.shared);
+        if after.state == QpState::Reset && before.state != QpState::Reset {
+            // Cards do this, and programs that reconnect count on it.
+            for cq in [qp.context.spec.send_cq, qp.context.spec.receive_cq] {
+                self.shared.cqs[cq.0 as usize].purge(qp.context.number);
+            }
+        }
         self.touch(id);
         Ok(())
     }
