@@ -5,6 +5,7 @@
 
 mod channel;
 mod connection;
+mod extended;
 mod failure;
 mod idle;
 mod local;
@@ -30,6 +31,9 @@ pub struct Arguments {
     /// Measure what idle connections cost instead
     #[arg(long)]
     idle: bool,
+    /// Post with ibv_wr_* and poll with ibv_start_poll
+    #[arg(long)]
+    extended: bool,
     /// Be one side, with a socket to the other as standard input
     #[arg(long, hide = true)]
     side: Option<Side>,
@@ -64,7 +68,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Error> {
     };
     let stdin = io::stdin();
     let channel = Channel::new(stdin.as_fd(), side);
-    let adapter = Adapter::open()?;
+    let adapter = Adapter::open(arguments.extended)?;
     let script = if arguments.idle { idle::print_costs } else { print_speeds };
     Ok(script(&adapter, channel)?)
 }

@@ -5,12 +5,12 @@ use std::io;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicU64;
 
-use verbatim_sys::loader::{Verbs, ibv_poll_cq, ibv_post_recv, ibv_post_send};
+use verbatim_sys::loader::{Verbs, ibv_create_cq_ex, ibv_poll_cq, ibv_post_recv, ibv_post_send};
 use verbatim_sys::*;
 
-use super::Failure;
 use super::connection::Operation;
 use super::measure::WORD;
+use super::{Failure, extended};
 
 pub const MESSAGE_MAX: usize = 64 * 1024;
 const PORT: u8 = 1;
@@ -72,6 +72,8 @@ pub enum Queue {
 pub struct Adapter {
     pub name: String,
     verbs: Verbs,
+    /// Whether its queues are of the extended kinds.
+    extended: bool,
     // In the order of destruction.
     completions: [Owned<ibv_cq>; 2],
     region: Owned<ibv_mr>,
@@ -81,7 +83,7 @@ pub struct Adapter {
 }
 
 impl Adapter {
-    pub fn open() -> Result<Self, Failure> {
+    pub fn open(extended: bool) -> Result<Self, Failure> {
         let verbs = Verbs::load()?;
         // SAFETY: the list ends with null, each object is checked before it is used, zero is a
         // valid `AtomicU64`, and the memory outlives its region.
@@ -103,11 +105,18 @@ impl Adapter {
             let region = verbs.ibv_reg_mr(domain.0, start, size_of::<Memory>(), ACCESS);
             let region = Owned::new("ibv_reg_mr", region, verbs.ibv_dereg_mr)?;
             let queue = || {
-                let cq = verbs.ibv_create_cq(context.0, COMPLETIONS_MAX, null_mut(), null_mut(), 0);
+                let (cqe, wc_flags) = (COMPLETIONS_MAX as u32, IBV_WC_EX_WITH_BYTE_LEN);
+                let mut attributes = ibv_cq_init_attr_ex { cqe, wc_flags, ..Default::default() };
+                let cq = match extended {
+                    true => ibv_create_cq_ex(context.0, &mut attributes).cast(),
+                    false => {
+                        verbs.ibv_create_cq(context.0, COMPLETIONS_MAX, null_mut(), null_mut(), 0)
+                    }
+                };
                 Owned::new("ibv_create_cq", cq, verbs.ibv_destroy_cq)
             };
             let completions = [queue()?, queue()?];
-            Ok(Self { name, verbs, completions, region, memory, domain, context })
+            Ok(Self { name, verbs, extended, completions, region, memory, domain, context })
         }
     }
 
@@ -115,7 +124,12 @@ impl Adapter {
     pub fn poll<'a>(&self, queue: Queue, room: &'a mut [ibv_wc]) -> Result<&'a [ibv_wc], Failure> {
         let cq = self.completions[queue as usize].0;
         // SAFETY: the queue is live, and `room` has that many entries.
-        let count = unsafe { ibv_poll_cq(cq, room.len() as c_int, room.as_mut_ptr()) };
+        let count = unsafe {
+            match self.extended {
+                true => extended::poll(cq.cast(), room),
+                false => ibv_poll_cq(cq, room.len() as c_int, room.as_mut_ptr()),
+            }
+        };
         check("ibv_poll_cq", count.min(0))?;
         let completions = &room[..count as usize];
         if let Some(failed) = completions.iter().find(|it| it.status != IBV_WC_SUCCESS) {
@@ -155,7 +169,7 @@ pub struct QueuePair<'a> {
 
 impl<'a> QueuePair<'a> {
     pub fn create(adapter: &'a Adapter, depth: u32) -> Result<Self, Failure> {
-        let mut attributes = ibv_qp_init_attr {
+        let mut attributes = ibv_qp_init_attr_ex {
             send_cq: adapter.completions[Queue::Send as usize].0,
             recv_cq: adapter.completions[Queue::Receive as usize].0,
             cap: ibv_qp_cap {
@@ -166,10 +180,14 @@ impl<'a> QueuePair<'a> {
                 max_inline_data: WORD as u32,
             },
             qp_type: IBV_QPT_RC,
+            comp_mask: IBV_QP_INIT_ATTR_PD
+                | if adapter.extended { IBV_QP_INIT_ATTR_SEND_OPS_FLAGS } else { 0 },
+            pd: adapter.domain.0,
+            send_ops_flags: extended::OPERATIONS,
             ..Default::default()
         };
         // SAFETY: the domain and both queues outlive the result.
-        let qp = unsafe { adapter.verbs.ibv_create_qp(adapter.domain.0, &mut attributes) };
+        let qp = unsafe { adapter.verbs.ibv_create_qp_ex(adapter.context.0, &mut attributes) };
         Ok(Self { adapter, qp: Owned::new("ibv_create_qp", qp, adapter.verbs.ibv_destroy_qp)? })
     }
 
@@ -282,6 +300,11 @@ impl<'a> QueuePair<'a> {
             ..Default::default()
         };
         // SAFETY: the queue pair is live, and the span lies in memory that outlives it.
-        check("ibv_post_send", unsafe { ibv_post_send(self.qp.0, &mut request, &mut null_mut()) })
+        check("ibv_post_send", unsafe {
+            match self.adapter.extended {
+                true => extended::post(self.qp.0.cast(), &request),
+                false => ibv_post_send(self.qp.0, &mut request, &mut null_mut()),
+            }
+        })
     }
 }

@@ -18,8 +18,9 @@ fn figures(report: &str, name: &str) -> Vec<f64> {
 fn the_bench_reports_every_operation_even_on_one_core_with_only_the_ring() -> Result<()> {
     let verbatim = verbatim()?;
     let confined = Place { core: cores()?.pop(), no_cross_memory: true, ..Place::default() };
-    for place in [Place::default(), confined] {
-        let bench = verbatim.start(&place, &["bench", "--name", "test0"])?;
+    let (plain, extended) = (["bench", "--name", "test0"], ["bench", "--name=test0", "--extended"]);
+    for (place, line) in [(Place::default(), plain), (confined, plain), (Place::default(), extended)] {
+        let bench = verbatim.start(&place, &line)?;
         let output = bench.finish(PATIENCE)?.success()?;
         assert!(output.stdout.starts_with("test0") && output.stderr.is_empty(), "{output}");
         for (operation, count) in [("send", 3), ("write", 3), ("read", 3), ("atomic", 2)] {

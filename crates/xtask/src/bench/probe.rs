@@ -82,6 +82,11 @@ pub enum Probe {
     Cmtime(usize),
     /// The line of `verbatim bench --idle` that starts with this word.
     Idle(&'static str),
+    /// A figure of `verbatim bench`, through the plain calls or the extended ones.
+    Calls {
+        operation: &'static str,
+        extended: bool,
+    },
     Ucx {
         test: &'static str,
         size: usize,
@@ -103,6 +108,8 @@ impl Probe {
         match self {
             Self::Perftest(_) | Self::Cmtime(_) | Self::Idle(_) => "verbatim".into(),
             Self::Ucx { test, .. } => format!("UCX {test}"),
+            Self::Calls { extended: true, .. } => "extended calls".into(),
+            Self::Calls { extended: false, .. } => "plain calls".into(),
             Self::Iperf => "iperf3".into(),
             Self::Limit(limit) => limit.name(),
             Self::Baseline { label, .. } => (*label).into(),
@@ -169,6 +176,11 @@ impl Bench {
                 let bench = self.verbatim.start(&plain, &["bench", "--idle"])?;
                 let report = bench.finish(PATIENCE)?.success()?.stdout;
                 number_after(&report, word)
+            }
+            &Probe::Calls { operation, extended } => {
+                let line = &["bench", "--extended"][..1 + usize::from(extended)];
+                let report = self.verbatim.start(&plain, line)?.finish(PATIENCE)?.success()?.stdout;
+                figure_in(&report, operation, unit)
             }
             &Probe::Ucx { test, size, iterations } => {
                 let mut line = vec![packages::ucx()?.join("ucx_perftest").display().to_string()];
@@ -250,6 +262,13 @@ fn number_after(report: &str, word: &str) -> Result<f64> {
     let lines = report.lines().filter_map(|line| line.strip_prefix(word));
     let figure = lines.flat_map(str::split_whitespace).find_map(|word| word.parse().ok());
     figure.with_context(|| format!("no figure in:\n{report}"))
+}
+
+/// The number before the unit's symbol, on the line that starts with `word`.
+fn figure_in(report: &str, word: &str, unit: Unit) -> Result<f64> {
+    let line = report.lines().find(|line| line.starts_with(word)).unwrap_or_default();
+    let before = line.split_once(unit.symbol()).and_then(|it| it.0.split_whitespace().next_back());
+    number_after(before.unwrap_or_default(), "").context(report.to_owned())
 }
 
 /// Derives bandwidth from the message rate, which has more digits and only one meaning.

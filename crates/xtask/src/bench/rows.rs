@@ -82,6 +82,7 @@ pub fn all() -> Vec<Row> {
         rows.extend(on_the_wire("lan", Network::Lan { mtu }, ""));
     }
     rows.extend([10_000, 25_000].map(connections));
+    rows.extend(other_verbs());
     rows.extend(sweep());
     rows.extend(limits());
     rows
@@ -116,6 +117,38 @@ fn connections(count: usize) -> Row {
         .within(floor(10.0))
         .beside(Probe::Limit(Limit::TcpConnections), Target::NONE)
         .under(Conditions { network: Network::Loopback { mtu: 65_536 }, ..Conditions::default() })
+}
+
+/// The other ways to move the same bytes, each beside the plain one.
+fn other_verbs() -> Vec<Row> {
+    use Unit::*;
+    let extended = |name: &str, unit, operation| {
+        let calls = |extended| Probe::Calls { operation, extended };
+        Row::new(format!("verbs/extended-{name}"), unit, calls(true))
+            .beside(calls(false), Target::NONE.goal(1.0))
+    };
+    let mut rows = vec![
+        extended("send-lat-8", Microseconds, "send"),
+        extended("send-rate-8", Millions, "send"),
+        extended("write-rate-8", Millions, "write"),
+    ];
+    for (name, option) in [("ud", "-c UD"), ("srq", "--use-srq"), ("events", "-e")] {
+        for (measure, unit, line) in [
+            ("lat-8", Microseconds, "ib_send_lat -s 8 -n 50000"),
+            ("rate-8", Millions, "ib_send_bw -s 8 -n 1000000 -N"),
+        ] {
+            let (label, conditions) = ("RC, polling", Conditions::default());
+            let row = Row::new(
+                format!("verbs/{name}-{measure}"),
+                unit,
+                perftest(&format!("{line} {option}")),
+            );
+            rows.push(
+                row.beside(Probe::Baseline { label, line: line.into(), conditions }, Target::NONE),
+            );
+        }
+    }
+    rows
 }
 
 /// The same row as in a container that forbids `process_vm_*`, where no floor applies.
