@@ -109,7 +109,9 @@ macro_rules! call {
     ($object:expr, $slot:ident($($argument:expr),*)) => {{
         let object = $object;
         // SAFETY: tests pass live objects, and what the man page asks for.
-        unsafe { (*object).$slot.unwrap()(object $(, $argument)*) }
+        #[allow(clippy::macro_metavars_in_unsafe)]
+        let result = unsafe { (*object).$slot.unwrap()(object $(, $argument)*) };
+        result
     }};
 }
 

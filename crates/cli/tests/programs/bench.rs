@@ -19,7 +19,9 @@ fn the_bench_reports_every_operation_even_on_one_core_with_only_the_ring() -> Re
     let verbatim = verbatim()?;
     let confined = Place { core: cores()?.pop(), no_cross_memory: true, ..Place::default() };
     let (plain, extended) = (["bench", "--name", "test0"], ["bench", "--name=test0", "--extended"]);
-    for (place, line) in [(Place::default(), plain), (confined, plain), (Place::default(), extended)] {
+    for (place, line) in
+        [(Place::default(), plain), (confined, plain), (Place::default(), extended)]
+    {
         let bench = verbatim.start(&place, &line)?;
         let output = bench.finish(PATIENCE)?.success()?;
         assert!(output.stdout.starts_with("test0") && output.stderr.is_empty(), "{output}");

@@ -149,10 +149,9 @@ fn a_completion_bears_the_time_when_it_came_and_not_when_it_was_polled() {
             let mut values =
                 ibv_values_ex { comp_mask: IBV_VALUES_MASK_RAW_CLOCK, ..Default::default() };
             // SAFETY: the context is open.
-            assert_eq!(
-                unsafe { loader::ibv_query_rt_values_ex(pair.b.device.raw(), &mut values) },
-                0
-            );
+            let status =
+                unsafe { loader::ibv_query_rt_values_ex(pair.b.device.raw(), &mut values) };
+            assert_eq!(status, 0);
             values.raw_clock.tv_nsec as u64
         };
         let spans = [0, 1, 2].map(|id| {

@@ -55,7 +55,7 @@ impl ProtectionDomain {
     ) -> Result<MemoryRegion, Refusal> {
         let region = self.prepare(start, length, iova, access)?;
         let key = self.context().device().engine().adapter.register(region)?;
-        Ok(MemoryRegion { pd: self.clone(), key, device_memory: None })
+        Ok(MemoryRegion { pd: self.clone(), key, _device_memory: None })
     }
 
     /// Checks memory that is to be registered, and brings it in unless that is left until its use.
@@ -103,7 +103,7 @@ impl Drop for Domain {
 pub struct MemoryRegion {
     pub(super) pd: ProtectionDomain,
     pub(super) key: u32,
-    pub(super) device_memory: Option<DeviceMemory>,
+    pub(super) _device_memory: Option<DeviceMemory>,
 }
 
 impl MemoryRegion {

@@ -45,7 +45,7 @@ impl ProtectionDomain {
         let device = self.context().device();
         device.start_pager();
         let key = device.engine().adapter.register_null(self.id())?;
-        Ok(MemoryRegion { pd: self.clone(), key, device_memory: None })
+        Ok(MemoryRegion { pd: self.clone(), key, _device_memory: None })
     }
 
     /// Registers `length` bytes from `offset` of device memory, which requests will name from 0 on.
@@ -67,7 +67,7 @@ impl ProtectionDomain {
         let span = Span { address: memory.range(offset, length)? as u64, length };
         let region = Region { pd: self.id(), access, span, iova: 0 };
         let key = self.context().device().engine().adapter.register(region)?;
-        Ok(MemoryRegion { pd: self.clone(), key, device_memory: Some(memory.clone()) })
+        Ok(MemoryRegion { pd: self.clone(), key, _device_memory: Some(memory.clone()) })
     }
 
     /// Brings in ranges of regions that are paged on demand.
