@@ -109,7 +109,7 @@ unsafe extern "C" fn start(cq: *mut ibv_cq_ex, attr: *mut ibv_poll_cq_attr) -> c
             return call::<Errno>("ibv_start_poll", || only_flags("comp_mask", attr.comp_mask, 0));
         }
         parts(cq).1.enter();
-        let status = advance("ibv_start_poll", cq);
+        let status = advance("ibv_start_poll", cq, false);
         if status != 0 {
             end(cq);
         }
@@ -119,13 +119,13 @@ unsafe extern "C" fn start(cq: *mut ibv_cq_ex, attr: *mut ibv_poll_cq_attr) -> c
 
 unsafe extern "C" fn next(cq: *mut ibv_cq_ex) -> c_int {
     // SAFETY: the caller has started polling this queue.
-    unsafe { advance("ibv_next_poll", cq) }
+    unsafe { advance("ibv_next_poll", cq, true) }
 }
 
 /// # Safety
 /// `cq` is alive, and no other thread is polling it.
 #[inline(always)]
-unsafe fn advance(name: &'static str, cq: *mut ibv_cq_ex) -> c_int {
+unsafe fn advance(name: &'static str, cq: *mut ibv_cq_ex, follows: bool) -> c_int {
     let mut found = false;
     // SAFETY: the caller says so.
     let status = call::<Errno>(name, || unsafe {
@@ -133,7 +133,7 @@ unsafe fn advance(name: &'static str, cq: *mut ibv_cq_ex) -> c_int {
         let Some(current) = section.value() else {
             return Err(Refusal::OutOfOrder { call: name, remedy: "call ibv_start_poll first" });
         };
-        if let Some(time) = queue.poll_timed(&mut current.completion)? {
+        if let Some(time) = queue.poll_timed(&mut current.completion, follows)? {
             ((*cq).wr_id, (*cq).status) = (current.completion.id, current.completion.status as u32);
             (current.time, found) = (time, true);
         }

@@ -126,14 +126,15 @@ impl CompletionQueue {
         most: usize,
         each: impl FnMut(usize, &Completion),
     ) -> Result<usize, Refusal> {
-        self.polling(|adapter| adapter.poll(self.0.id, most, each))
+        self.polling(false, |adapter| adapter.poll(self.0.id, most, each))
     }
 
     /// Moves the next completion to `into`, and returns its time if there was one.
     /// The time is 0 before [`CompletionQueue::keep_times`].
-    #[inline]
-    pub fn poll_timed(&self, into: &mut Completion) -> Result<Option<u64>, Refusal> {
-        self.polling(|adapter| {
+    /// If it `follows` another of the same batch, the links are looked at only when none is left.
+    #[inline(always)]
+    pub fn poll_timed(&self, into: &mut Completion, follows: bool) -> Result<Option<u64>, Refusal> {
+        self.polling(follows, |adapter| {
             let count = adapter.poll(self.0.id, 1, |_, completion| *into = *completion)?;
             Ok((count > 0).then(|| adapter.last_stamp(self.0.id).unwrap_or_default().0))
         })
@@ -144,10 +145,11 @@ impl CompletionQueue {
         self.0.device.engine().adapter.stamp_completions(self.id(), system::now);
     }
 
-    #[inline]
-    fn polling<T>(&self, poll: impl FnOnce(&mut Adapter) -> T) -> T {
+    #[inline(always)]
+    fn polling<T>(&self, follows: bool, poll: impl FnOnce(&mut Adapter) -> T) -> T {
         let mut engine = self.0.device.engine();
-        let yields = engine.on_poll(self.0.id);
+        let is_at_hand = follows && engine.adapter.completions_waiting(self.0.id) > 0;
+        let yields = !is_at_hand && engine.on_poll(self.0.id);
         let polled = poll(&mut engine.adapter);
         drop(engine);
         if yields {
