@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use verbatim_device::{ErrorKind, Refusal, faults, wait_for_event};
+use verbatim_device::{ErrorKind, Refusal, cancellable, faults, wait_for_event};
 
 use crate::explain;
 
@@ -124,11 +124,9 @@ pub fn blocking(
     name: &'static str,
     attempt: &mut impl FnMut(bool) -> Result<Attempt, Refusal>,
 ) -> c_int {
-    unsafe extern "C-unwind" {
-        safe fn pthread_testcancel();
-    }
     // A thread that always finds an event must still be cancellable.
-    pthread_testcancel();
+    // SAFETY: the export owns nothing.
+    unsafe { cancellable::pthread_testcancel() };
     if injected_failure(name).is_some() {
         return -1;
     }

@@ -38,7 +38,7 @@ pub fn attributes(device: &Device, port: u8) -> Result<ibv_port_attr, Refusal> {
         max_mtu: IBV_MTU_4096,
         active_mtu: mtu_code(port.active_mtu),
         gid_tbl_len: port.gid_table_length as c_int,
-        port_cap_flags: IBV_PORT_IP_BASED_GIDS,
+        port_cap_flags: IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
         max_msg_sz: device.limits().max_msg_sz,
         pkey_tbl_len: PKEY_TABLE_LENGTH,
         max_vl_num: 1,

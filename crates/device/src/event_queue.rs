@@ -9,7 +9,7 @@ use rustix::fs::{fcntl_getfl, fcntl_setfl};
 use rustix::io::{DupFlags, ReadWriteFlags, dup3, preadv2};
 use verbatim_proto::Refusal;
 
-use crate::system;
+use crate::{cancellable, system};
 
 /// The descriptor is written when the queue stops being empty and read when it empties, so a burst
 /// of events costs two system calls.
@@ -93,14 +93,8 @@ impl<T> EventQueue<T> {
 /// `EINTR` and `EAGAIN`, and the thread may be cancelled here. A cancellation unwinds, so the
 /// callers must hold no lock, have nothing to drop and not be inside `catch_unwind`.
 pub fn wait_for_event(fd: RawFd) -> io::Result<()> {
-    unsafe extern "C-unwind" {
-        fn read(fd: RawFd, buffer: *mut u64, length: usize) -> isize;
-    }
-    // Optimising across crates merges this declaration with libc's, which says that it cannot
-    // unwind. Through a pointer that the optimiser cannot follow, ours holds.
-    let read: unsafe extern "C-unwind" fn(RawFd, *mut u64, usize) -> isize = read;
-    let read = std::hint::black_box(read);
-    let mut count = 0;
+    let mut count = 0u64;
     // SAFETY: the buffer has the eight bytes asked for.
-    if unsafe { read(fd, &mut count, 8) } < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    let read = unsafe { cancellable::read(fd, (&raw mut count).cast(), 8) };
+    if read < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

@@ -3,6 +3,7 @@
 //! [`Device`] is one process's share of it. Objects are destroyed when dropped, and each keeps
 //! alive those it was made from.
 
+pub mod cancellable;
 mod cm;
 mod control;
 mod counters;
@@ -34,7 +35,7 @@ pub use event_queue::wait_for_event;
 pub use lock::{Guard, Lock};
 pub use port::{GidEntry, PKEY, PortAttributes, PortId};
 pub use report::Reporter;
-pub use system::without_cancellation;
+pub use system::{with_signal_blocked, without_cancellation};
 pub use udp::linger;
 pub use verbatim_proto::cm as cm_protocol;
 pub use verbatim_proto::{

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{PATIENCE, Pair, Port, Running, Setup, words};
+use crate::{Output, PATIENCE, Pair, Port, Running, Setup, words};
 
 impl Running {
     /// Whether an id of verbatim's connection manager listens on `port`, in this program's network.
@@ -35,4 +35,15 @@ pub fn cmtime(setup: &Setup, connections: usize) -> Result<Duration> {
     let milliseconds: Vec<_> = table.lines().filter_map(total).collect();
     ensure!(milliseconds.len() >= 7, "steps are missing\n{client}");
     Ok(Duration::from_secs_f64(milliseconds.iter().sum::<f64>() / 1e3))
+}
+
+/// Runs `rstream` or `riostream` with options that make one custom test, and has it check each byte.
+pub fn verify_stream(setup: &Setup, line: &str) -> Result<()> {
+    let line = format!("{line} -T v -p {{port}}");
+    let pair = pair(&format!("{line} -b {{server}}"), &format!("{line} -s {{server}}"));
+    let outcome = pair.run(setup)?;
+    // A side prints its result only if all was well, but may exit with 0 anyway.
+    let passed = |side: &Output| side.mentions("custom") && side.stderr.is_empty();
+    ensure!(passed(&outcome.server) && passed(&outcome.client), "{outcome}");
+    Ok(())
 }

@@ -16,11 +16,12 @@ mod process;
 mod queue;
 mod run;
 mod system;
+mod threads;
 mod work;
 
 pub use verbatim_sys::*;
 
 pub use self::{
     cm::*, completion::*, device::*, extended::*, handle::*, memory::*, pair::*, process::*,
-    queue::*, run::*, system::*, work::*,
+    queue::*, run::*, system::*, threads::*, work::*,
 };

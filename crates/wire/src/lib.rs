@@ -8,6 +8,7 @@ mod icrc;
 pub mod mad;
 mod opcode;
 mod packet;
+pub mod rsocket;
 mod syndrome;
 
 pub use gid::Gid;

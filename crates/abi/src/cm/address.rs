@@ -49,7 +49,7 @@ impl Address {
     }
 }
 
-fn store(address: SocketAddr, storage: &mut sockaddr_storage) {
+pub fn store(address: SocketAddr, storage: &mut sockaddr_storage) {
     let (port, storage) = (address.port().to_be(), std::ptr::from_mut(storage));
     match address {
         SocketAddr::V4(address) => {

@@ -6,6 +6,7 @@ use std::ptr::{null, null_mut};
 
 use libc::{addrinfo, sockaddr, socklen_t};
 use verbatim_device::Refusal;
+use verbatim_device::cancellable::getaddrinfo;
 use verbatim_sys::*;
 
 use super::event::RDMA_CM_EVENT_ADDRINFO_RESOLVED;
@@ -14,16 +15,6 @@ use crate::boundary::{MinusOne, Out, call, required, set_errno};
 
 /// Asks a subnet administrator. Newer than the oldest header that is supported.
 const RAI_SA: c_int = 1 << 4;
-
-unsafe extern "C-unwind" {
-    // A cancellation point.
-    fn getaddrinfo(
-        node: *const c_char,
-        service: *const c_char,
-        hints: *const addrinfo,
-        found: *mut *mut addrinfo,
-    ) -> c_int;
-}
 
 /// A result that has not been handed to the program.
 pub struct Found(*mut rdma_addrinfo);

@@ -1,4 +1,4 @@
-//! librdmacm, without rsockets.
+//! librdmacm, apart from [rsockets](crate::rsocket).
 //!
 //! A call on a synchronous id waits for its event, and can be cancelled there. Those exports are
 //! `C-unwind` and go through [`id::synchronous`].
@@ -18,9 +18,10 @@ use std::ptr::NonNull;
 
 use verbatim_device::Refusal;
 
+pub use self::address::{Address, store as store_address};
 pub use self::channel::Channels;
 
-fn errno() -> i32 {
+pub fn errno() -> i32 {
     std::io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO)
 }
 

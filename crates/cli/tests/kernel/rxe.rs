@@ -84,6 +84,18 @@ impl Lab {
         Ok(())
     }
 
+    fn rsockets(&self) -> Result<()> {
+        let lines = [
+            "rstream -T b -S 100001 -C 3 -I 1 -B 20000",
+            "rstream -T b -S 33 -C 500 -I 1",
+            "riostream -T b -S 20000 -C 1 -I 3",
+        ];
+        for (setup, _) in &self.setups {
+            lines.into_iter().try_for_each(|line| cm::verify_stream(setup, line))?;
+        }
+        Ok(())
+    }
+
     fn udaddy(&self, size: u32) -> Result<()> {
         const PORT: u16 = 7174;
         for (Setup { server, client, address }, _) in &self.setups {
@@ -127,5 +139,6 @@ fn stock_programs_work_with_linux_as_server_and_as_client() -> Result<()> {
     lab.set_mtu(1500)?;
     lab.without_loss(1024).context("at MTU 1500")?;
     lab.stock(ONCE, 1024, false)?;
+    lab.rsockets()?;
     lab.with_loss(1024).context("at MTU 1500 with loss")
 }

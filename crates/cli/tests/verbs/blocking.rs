@@ -1,27 +1,10 @@
 //! The calls that wait behave like `read` on their descriptor.
 
 use std::ffi::c_void;
-use std::os::unix::thread::JoinHandleExt;
 use std::ptr::null_mut;
 
 use libc::{EAGAIN, EINTR};
 use verbatim_testkit::*;
-
-/// Installs a handler for SIGUSR1 that does nothing.
-fn catch_signal(flags: i32) {
-    extern "C" fn ignore(_: i32) {}
-    // SAFETY: a zeroed action is valid, and the handler is safe at any moment.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        (action.sa_sigaction, action.sa_flags) = (ignore as *const () as usize, flags);
-        assert_eq!(libc::sigaction(libc::SIGUSR1, &action, null_mut()), 0);
-    }
-}
-
-fn interrupt<T>(thread: &std::thread::JoinHandle<T>) {
-    // SAFETY: the thread has not been joined.
-    unsafe { libc::pthread_kill(thread.as_pthread_t(), libc::SIGUSR1) };
-}
 
 #[test]
 fn non_blocking_descriptors_give_eagain_until_there_is_an_event() {
@@ -52,11 +35,7 @@ fn a_signal_interrupts_a_wait_for_either_kind_of_event() {
         let waiter = std::thread::spawn(move || {
             [end.channel.try_event().err(), end.device.try_event().err()]
         });
-        eventually("both waits end", || {
-            interrupt(&waiter);
-            waiter.is_finished()
-        });
-        assert_eq!(waiter.join().unwrap(), [Some(EINTR); 2]);
+        assert_eq!(interrupt_until_finished(waiter), [Some(EINTR); 2]);
     });
 }
 
@@ -75,8 +54,6 @@ fn a_signal_that_restarts_calls_leaves_the_wait_alone() {
     });
 }
 
-type ThreadBody = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
-
 unsafe extern "C-unwind" fn wait_for_completion_event(channel: *mut c_void) -> *mut c_void {
     // SAFETY: the creator passes a live channel.
     unsafe { verbs().ibv_get_cq_event(channel.cast(), &mut null_mut(), &mut null_mut()) };
@@ -91,15 +68,6 @@ unsafe extern "C-unwind" fn wait_for_async_event(context: *mut c_void) -> *mut c
 
 #[test]
 fn a_thread_waiting_for_an_event_can_be_cancelled() {
-    // Declared here because cancellation unwinds the thread's body.
-    unsafe extern "C" {
-        fn pthread_create(
-            thread: *mut libc::pthread_t,
-            attr: *const libc::pthread_attr_t,
-            body: ThreadBody,
-            argument: *mut c_void,
-        ) -> i32;
-    }
     under_verbatim(|| {
         let pair = Pair::rc();
         let waits: [(ThreadBody, *mut c_void); 2] = [
@@ -107,15 +75,8 @@ fn a_thread_waiting_for_an_event_can_be_cancelled() {
             (wait_for_async_event, pair.b.device.raw().cast()),
         ];
         for (body, argument) in waits {
-            let (mut thread, mut result) = (0, null_mut());
             // SAFETY: the argument outlives the thread, whose frames hold nothing to drop.
-            unsafe {
-                assert_eq!(pthread_create(&mut thread, std::ptr::null(), body, argument), 0);
-                std::thread::sleep(GLANCE);
-                assert_eq!(libc::pthread_cancel(thread), 0);
-                assert_eq!(libc::pthread_join(thread, &mut result), 0);
-            }
-            assert_eq!(result.addr(), usize::MAX, "PTHREAD_CANCELED");
+            unsafe { cancel_within(body, argument) };
         }
         pair.b.receives.arm();
         pair.deliver(1, 8);

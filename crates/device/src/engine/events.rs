@@ -1,5 +1,7 @@
 //! Taking the adapter's events to the queues that the program reads.
 
+use std::task::Waker;
+
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use verbatim_proto::{AsyncEvent, CqId, Event, QpId, SrqId};
@@ -24,6 +26,8 @@ pub struct Sinks {
     pub channels: Slab<EventQueue<(CqId, usize)>>,
     /// With the channel of each.
     pub cqs: FxHashMap<CqId, (Owner, Option<usize>)>,
+    /// For completion queues that wake someone in place of a channel.
+    pub wakers: FxHashMap<CqId, Waker>,
     pub srqs: FxHashMap<SrqId, Owner>,
     pub qps: FxHashMap<QpId, Owner>,
 }
@@ -35,6 +39,7 @@ impl Sinks {
     }
 
     pub(super) fn part_from_parent(&mut self) {
+        self.wakers.clear();
         self.contexts.iter_mut().for_each(|(_, queue)| queue.part_from_parent());
         self.channels.iter_mut().for_each(|(_, queue)| queue.part_from_parent());
     }
@@ -66,6 +71,8 @@ impl Engine {
                         && !self.loses_interrupt()
                     {
                         self.sinks.channels[channel].push((cq, owner.tag));
+                    } else if let Some(waker) = self.sinks.wakers.get(&cq) {
+                        waker.wake_by_ref();
                     }
                 }
                 Event::Async(event) => {

@@ -2,6 +2,7 @@
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
+use std::task::Waker;
 
 use verbatim_proto::{Adapter, Completion, CqId, Refusal};
 
@@ -166,6 +167,11 @@ impl CompletionQueue {
         self.0.device.engine().after_yield(system::now() - start);
     }
 
+    /// Sends the events of a queue with no channel to `waker`, which must not call the device.
+    pub fn notify_through(&self, waker: Waker) {
+        self.0.device.engine().sinks.wakers.insert(self.id(), waker);
+    }
+
     /// Asks for one event at the next completion, or at the next that is solicited or an error.
     pub fn arm(&self, solicited_only: bool) {
         let mut engine = self.0.device.engine();
@@ -183,6 +189,7 @@ impl Drop for Queue {
         let mut engine = self.device.engine();
         let destroyed = engine.adapter.destroy_cq(self.id);
         debug_assert!(destroyed.is_ok(), "its users keep it alive");
+        engine.sinks.wakers.remove(&self.id);
         if let Some((owner, channel)) = engine.sinks.cqs.remove(&self.id) {
             engine.sinks.forget(owner, |event| *event == DeviceEvent::CqOverran(owner.tag));
             if let Some(channel) = channel {

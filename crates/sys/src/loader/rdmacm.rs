@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use libc::sockaddr;
+use libc::{fd_set, iovec, nfds_t, off_t, pollfd, sockaddr, socklen_t, timeval};
 
 use crate::*;
 
@@ -75,4 +75,25 @@ library! {
     ) -> c_int;
     "RDMACM_1.3" fn rdma_set_local_ece(id: *mut rdma_cm_id, ece: *mut ibv_ece) -> c_int;
     "RDMACM_1.3" fn rdma_get_remote_ece(id: *mut rdma_cm_id, ece: *mut ibv_ece) -> c_int;
+
+    "RDMACM_1.0" fn rsocket(family: c_int, kind: c_int, protocol: c_int) -> c_int;
+    "RDMACM_1.0" fn rbind(fd: c_int, addr: *const sockaddr, length: socklen_t) -> c_int;
+    "RDMACM_1.0" fn rlisten(fd: c_int, backlog: c_int) -> c_int;
+    "RDMACM_1.0" fn raccept(fd: c_int, addr: *mut sockaddr, length: *mut socklen_t) -> c_int;
+    "RDMACM_1.0" fn rconnect(fd: c_int, addr: *const sockaddr, length: socklen_t) -> c_int;
+    "RDMACM_1.0" fn rshutdown(fd: c_int, how: c_int) -> c_int;
+    "RDMACM_1.0" fn rclose(fd: c_int) -> c_int;
+    "RDMACM_1.0" fn rgetsockname(fd: c_int, addr: *mut sockaddr, length: *mut socklen_t) -> c_int;
+    "RDMACM_1.0" fn rgetpeername(fd: c_int, addr: *mut sockaddr, length: *mut socklen_t) -> c_int;
+    "RDMACM_1.0" fn rsetsockopt(fd: c_int, level: c_int, name: c_int, value: *const c_void, length: socklen_t) -> c_int;
+    "RDMACM_1.0" fn rgetsockopt(fd: c_int, level: c_int, name: c_int, value: *mut c_void, length: *mut socklen_t) -> c_int;
+    "RDMACM_1.0" fn rsend(fd: c_int, buf: *const c_void, length: usize, flags: c_int) -> isize;
+    "RDMACM_1.0" fn rrecv(fd: c_int, buf: *mut c_void, length: usize, flags: c_int) -> isize;
+    "RDMACM_1.0" fn rwritev(fd: c_int, iov: *const iovec, count: c_int) -> isize;
+    "RDMACM_1.0" fn rreadv(fd: c_int, iov: *const iovec, count: c_int) -> isize;
+    "RDMACM_1.0" fn rpoll(fds: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int;
+    "RDMACM_1.0" fn rselect(count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set, timeout: *mut timeval) -> c_int;
+    "RDMACM_1.0" fn riomap(fd: c_int, buf: *mut c_void, length: usize, prot: c_int, flags: c_int, offset: off_t) -> off_t;
+    "RDMACM_1.0" fn riounmap(fd: c_int, buf: *mut c_void, length: usize) -> c_int;
+    "RDMACM_1.0" fn riowrite(fd: c_int, buf: *const c_void, length: usize, offset: off_t, flags: c_int) -> isize;
 }
