@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use verbatim_device::{ErrorKind, Refusal, cancellable, faults, wait_for_event};
 
-use crate::explain;
+use crate::{explain, trace};
 
 /// How a man page says that a call succeeded or failed. A failure also sets `errno`, always.
 pub trait Convention {
@@ -102,6 +102,7 @@ fn run<C: Convention>(
             if C::CREATES {
                 explain::succeeded(name);
             }
+            trace::succeeded(name);
             C::success(value)
         }
         Err(refusal) => C::failure(refuse(name, refusal, C::CREATES)),
@@ -157,6 +158,7 @@ pub fn refuse(name: &'static str, refusal: Refusal, creates: bool) -> c_int {
         ErrorKind::AddressInUse => libc::EADDRINUSE,
         ErrorKind::Os(errno) => errno,
     };
+    trace::refused(name, errno, &refusal);
     explain::refused(name, refusal, creates);
     // Last, because printing may change it.
     set_errno(errno)

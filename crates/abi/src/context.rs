@@ -4,13 +4,14 @@ use std::ffi::c_int;
 use std::mem::offset_of;
 use std::ptr;
 
-use verbatim_device::{Context, Device, DeviceEvent, Refusal};
+use verbatim_device::{Context, Device, DeviceEvent, Features, Refusal};
 use verbatim_sys::*;
 
 use crate::boundary::{
     Attempt, Errno, MinusOne, Null, Out, Void, blocking, c_text, call, only_flags, required,
     store_sized,
 };
+use crate::credentials::Credentials;
 use crate::object::{self, Handle, Public};
 use crate::process::DeviceShare;
 use crate::{cq, device, extended, port, post, qp};
@@ -22,6 +23,7 @@ const PART_ID: u32 = 0x7662;
 
 pub struct Opened {
     context: Context,
+    credentials: Credentials,
     _share: DeviceShare,
 }
 
@@ -58,6 +60,12 @@ impl ContextHandle {
         Ok(unsafe { &*context })
     }
 
+    /// The device, for a call that Linux's kernel would serve.
+    pub fn command(&self) -> Result<&Device, Refusal> {
+        self.whole().get()?.credentials.check("context")?;
+        self.device()
+    }
+
     pub fn device(&self) -> Result<&Device, Refusal> {
         self.get().map(Context::device)
     }
@@ -72,7 +80,7 @@ pub extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
         let context =
             listed.ok_or(Refusal::Foreign { field: "device", owner: "library" })?.open()?;
         let public = extended_context(device, context.event_fd());
-        let opened = Opened { context, _share: share };
+        let opened = Opened { context, credentials: Credentials::current(), _share: share };
         let whole = object::create(ptr::null_mut(), |_| Ok((public, opened)))?;
         Ok(whole.wrapping_byte_add(offset_of!(verbs_context, context)).cast())
     })
@@ -108,6 +116,7 @@ fn extended_context(device: *mut ibv_device, async_fd: c_int) -> verbs_context {
         ..Default::default()
     };
     extended::add_calls(&mut table);
+    crate::trace::wrap_data_path(&mut table.context.ops);
     table
 }
 
@@ -136,8 +145,7 @@ pub fn attributes(device: &Device) -> ibv_device_attr {
         device_cap_flags: IBV_DEVICE_CURR_QP_STATE_MOD
             | IBV_DEVICE_SYS_IMAGE_GUID
             | IBV_DEVICE_RC_RNR_NAK_GEN
-            | IBV_DEVICE_SRQ_RESIZE
-            | extended::DEVICE_FLAGS,
+            | extended::device_flags(limits.features),
         max_qp: int(limits.max_qp),
         max_qp_wr: int(limits.max_qp_wr),
         max_sge: int(limits.max_sge),
@@ -148,9 +156,13 @@ pub fn attributes(device: &Device) -> ibv_device_attr {
         max_mw: int(limits.max_mw),
         max_pd: int(limits.max_pd),
         max_qp_rd_atom: limits.max_qp_rd_atom.into(),
-        max_qp_init_rd_atom: limits.max_qp_rd_atom.into(),
+        max_qp_init_rd_atom: limits.max_qp_init_rd_atom.into(),
         max_res_rd_atom: int(limits.max_qp.saturating_mul(limits.max_qp_rd_atom.into())),
-        atomic_cap: IBV_ATOMIC_HCA,
+        atomic_cap: if limits.features.contains(Features::ATOMICS) {
+            IBV_ATOMIC_HCA
+        } else {
+            IBV_ATOMIC_NONE
+        },
         max_mcast_grp: int(limits.max_mcast_grp),
         max_mcast_qp_attach: int(limits.max_mcast_qp_attach),
         max_total_mcast_qp_attach: int(limits
@@ -174,7 +186,7 @@ unsafe extern "C" fn ibv_query_device(
 ) -> c_int {
     // SAFETY: the caller passes an open context and a place for the struct.
     call::<Errno>("ibv_query_device", || unsafe {
-        let attributes = attributes(ContextHandle::new(context).device()?);
+        let attributes = attributes(ContextHandle::new(context).command()?);
         store_sized(attr, size_of_val(&attributes), "device_attr", &attributes)
     })
 }
@@ -189,7 +201,7 @@ unsafe extern "C" fn query_device_ex(
     call::<Errno>("ibv_query_device_ex", || unsafe {
         only_flags("input.comp_mask", input.as_ref().map_or(0, |input| input.comp_mask), 0)?;
         let context = ContextHandle::new(context);
-        let orig_attr = attributes(context.device()?);
+        let orig_attr = attributes(context.command()?);
         let mut all = ibv_device_attr_ex {
             orig_attr,
             device_cap_flags_ex: orig_attr.device_cap_flags.into(),

@@ -13,6 +13,7 @@ use verbatim_device::{Refusal, record};
 use verbatim_sys::ibv_context;
 
 use crate::boundary::{Errno, call, required};
+use crate::context::ContextHandle;
 use crate::process::{REPORTER, state};
 
 /// A public C struct that stands for one of the device's objects.
@@ -168,7 +169,8 @@ impl<C: Public> Handle<C> {
         let address = object.addr();
         let entry = state().objects.remove::<C>(address);
         let entry = entry.ok_or(Refusal::Destroyed { field: C::NAME })?;
-        if let Err(refusal) = self.get().and_then(C::check_unused) {
+        let owner = ptr::with_exposed_provenance_mut(entry.owner);
+        if let Err(refusal) = check_command(owner).and_then(|()| C::check_unused(self.get()?)) {
             state().objects.0.insert(address, entry);
             return Err(refusal);
         }
@@ -197,6 +199,12 @@ impl Registry {
     }
 }
 
+/// Checks a command on an object of `owner`'s, which is NULL or the open context that the object names.
+pub fn check_command(owner: *mut ibv_context) -> Result<(), Refusal> {
+    // SAFETY: a context frees its objects as it closes, so none names a closed one.
+    if owner.is_null() { Ok(()) } else { unsafe { ContextHandle::new(owner) }.command().map(drop) }
+}
+
 /// Makes an object that `owner` frees when it closes. `build` gets the tag for its events.
 pub fn create<C: Public>(
     owner: *mut ibv_context,
@@ -210,11 +218,12 @@ pub fn create<C: Public>(
         unsafe { ManuallyDrop::drop(&mut Box::from_raw(object).inner) };
     }
 
+    check_command(owner)?;
     let place = Box::<Object<C>>::new_uninit();
     let (public, inner) = build(place.as_ptr().addr())?;
     let object = Object { public, inner: ManuallyDrop::new(inner), unacknowledged: 0.into() };
     let object = Box::into_raw(Box::write(place, object));
-    let (kind, owner) = (TypeId::of::<C>(), owner.addr());
+    let (kind, owner) = (TypeId::of::<C>(), owner.expose_provenance());
     let entry =
         Entry { kind, owner, is_active: C::IS_ACTIVE, leak: Some(C::NAME), free: free::<C> };
     state().objects.0.insert(object.expose_provenance(), entry);

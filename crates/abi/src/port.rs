@@ -59,7 +59,7 @@ pub unsafe extern "C" fn query_sized(
 ) -> c_int {
     // SAFETY: the caller passes an open context and a place of `size` bytes.
     call::<Errno>("ibv_query_port", || unsafe {
-        let attributes = attributes(ContextHandle::new(context).device()?, port)?;
+        let attributes = attributes(ContextHandle::new(context).command()?, port)?;
         store_sized(attr, size, "port_attr", &attributes)?;
         // Newer headers have `active_speed_ex` in this one's padding, and 0 means "see active_speed".
         let known = offset_of!(ibv_port_attr, port_cap_flags2) + size_of::<u16>();
@@ -102,7 +102,8 @@ extern "C" fn ibv_query_gid_type(
     kind: Out<'_, u32>,
 ) -> c_int {
     call::<MinusOne>("ibv_query_gid_type", || {
-        store(kind, "type", context.device()?.gid(port, index.into())?.is_some().into())
+        let entry = context.device()?.gid(port, index.into())?;
+        store(kind, "type", entry.is_some_and(|entry| !entry.is_roce_v1).into())
     })
 }
 
@@ -111,7 +112,7 @@ fn gid_entry(port: u8, gid_index: u32, entry: &GidEntry) -> ibv_gid_entry {
         gid: ibv_gid { raw: entry.gid.0 },
         gid_index,
         port_num: port.into(),
-        gid_type: IBV_GID_TYPE_ROCE_V2,
+        gid_type: if entry.is_roce_v1 { IBV_GID_TYPE_ROCE_V1 } else { IBV_GID_TYPE_ROCE_V2 },
         ndev_ifindex: entry.interface_index,
     }
 }

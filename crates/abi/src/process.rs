@@ -27,7 +27,10 @@ static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| {
 
 static SETTINGS: LazyLock<Result<Settings, String>> = LazyLock::new(|| {
     crate::exit::watch();
-    Settings::from_env().inspect(faults::begin).map_err(|error| error.to_string())
+    Settings::from_env()
+        .inspect(faults::begin)
+        .inspect(crate::trace::begin)
+        .map_err(|error| error.to_string())
 });
 
 /// It outlives the device, because calls are refused with none open.
@@ -86,6 +89,7 @@ extern "C" fn after_fork() {
 }
 
 extern "C" fn in_child() {
+    crate::credentials::note_fork();
     if let Ok(Some(mut state)) = FORKING.try_with(RefCell::take) {
         state.withheld.leave_to_parent();
         state.objects.leave_to_parent();

@@ -12,7 +12,7 @@ use crate::boundary::{Errno, Null, Out, call, only_flags, required, store};
 use crate::extended::batch::{self, Batching};
 use crate::extended::{Tail, xrc};
 use crate::object::{self, Handle, Public};
-use crate::{explain, qp_attributes as attributes};
+use crate::{explain, qp_attributes as attributes, trace};
 
 pub enum Kind {
     Pair(QueuePair),
@@ -98,6 +98,7 @@ unsafe fn create_with(
             tag,
         })?;
         explain::qp_created(&capacity);
+        trace::line(format_args!("queue pair {:#x} is {service}: {capacity:?}", qp.number()));
         init.cap = attributes::capacity_to_c(qp.capacity());
         let public = ibv_qp {
             context,
@@ -173,6 +174,12 @@ pub fn modify(qp: Handle<ibv_qp>, attr: &ibv_qp_attr, mask: u32) -> Result<(), R
 
 pub fn apply(qp: Handle<ibv_qp>, change: &QpChange) -> Result<(), Refusal> {
     explain::qp_used();
+    let (context, number) = qp.read(|qp| (qp.context, qp.qp_num))?;
+    object::check_command(context)?;
+    trace::line(format_args!(
+        "queue pair {number:#x} is to take {}: {:x?}",
+        change.mask, change.attributes
+    ));
     match &qp.get()?.kind {
         Kind::Pair(pair) => pair.modify(change)?,
         Kind::Target(target) => target.modify(change)?,

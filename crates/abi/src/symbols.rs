@@ -311,6 +311,8 @@ symbols! {
         ibv_query_gid_type,
         ibv_read_ibdev_sysfs_file => minus_one,
         ibv_wr_opcode_str,
+        mremap,
+        munmap,
         verbs_allow_disassociate_destroy,
         verbs_init_cq => inert,
         verbs_open_device => null,

@@ -12,6 +12,10 @@ use crate::program::Unreachable;
 pub enum Error {
     #[error(transparent)]
     Setting(#[from] InvalidSetting),
+    #[error("{0}")]
+    Config(String),
+    #[error("cannot list programs from /proc/net/unix: {0}")]
+    Listing(io::Error),
     #[error(transparent)]
     Capture(#[from] verbatim_capture::CaptureError),
     #[error(transparent)]
@@ -41,11 +45,11 @@ impl Error {
     pub fn exit_status(&self) -> i32 {
         match self {
             Self::Bench(_) | Self::Findings(_) | Self::Fault(_) => 1,
-            Self::Setting(_) | Self::Report { .. } => 2,
+            Self::Setting(_) | Self::Config(_) | Self::Report { .. } => 2,
             Self::NotFound(_) | Self::NoInterpreter { .. } => 127,
             Self::Exec { cause, .. } if cause.kind() == io::ErrorKind::NotFound => 127,
             Self::Exec { .. } | Self::Unreachable(_) => 126,
-            Self::Capture(_) | Self::NoFolder(_) | Self::Output(_) => 125,
+            Self::Capture(_) | Self::Listing(_) | Self::NoFolder(_) | Self::Output(_) => 125,
         }
     }
 }

@@ -4,6 +4,8 @@
 #![cfg_attr(not(test), no_main)]
 
 mod bench;
+mod config;
+mod devinfo;
 mod environment;
 mod error;
 mod fault;
@@ -12,6 +14,7 @@ mod options;
 mod program;
 mod report;
 mod run;
+mod status;
 
 use std::ffi::{OsString, c_int};
 use std::io::{self, Write};
@@ -40,6 +43,8 @@ enum Command {
     },
     /// Change the faults of this user's running programs
     Fault(fault::Arguments),
+    /// Show what this user's programs are doing, and what is stuck
+    Status(status::Arguments),
     /// Show a file that --report wrote, and fail a job on what it holds
     Report(report::Arguments),
     /// Measure latency and bandwidth between two processes on this host
@@ -52,6 +57,7 @@ impl Command {
             Self::Run { options, command } => match run::exec(&options, &command)? {},
             Self::Env { options } => environment::print_exports(&options),
             Self::Fault(arguments) => fault::run(arguments),
+            Self::Status(arguments) => status::run(arguments),
             Self::Report(arguments) => report::judge(arguments),
             Self::Bench(arguments) => bench::run(&arguments),
         }

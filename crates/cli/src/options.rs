@@ -8,11 +8,11 @@ use std::io::{self, Write};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use verbatim_capture::CaptureFile;
 use verbatim_settings::{
-    CAPTURE, Definition, FAULT, OPTIONS, REPORT, SEED, SWITCH_ON, Settings, fault,
+    CAPTURE, Definition, FAULT, LIKE, OPTIONS, REPORT, SEED, SWITCH_ON, Settings, fault,
 };
 
 use crate::error::Error;
-use crate::report;
+use crate::{config, report};
 
 /// Environment variables, by name.
 pub type Variables = BTreeMap<&'static str, OsString>;
@@ -27,7 +27,8 @@ impl Options {
     pub fn variables(&self) -> Result<Variables, Error> {
         let inherited = |it: &Definition| Some((it.variable, env::var_os(it.variable)?));
         let mut variables: Variables = OPTIONS.iter().filter_map(inherited).collect();
-        variables.extend(self.0.clone());
+        let given = config::expand(&self.0)?;
+        variables.extend(given.clone());
         let settings = Settings::from_variables(|name| variables.get(name).cloned())?;
         if let Some(file) = settings.capture {
             CaptureFile::open(&file)?;
@@ -36,7 +37,7 @@ impl Options {
         if let Some(file) = settings.report {
             // As a full path, it survives a change of folder.
             variables.insert(REPORT, file.clone().into());
-            if self.0.contains_key(REPORT) {
+            if given.contains_key(REPORT) {
                 report::begin(file, settings.faults.iter().map(|it| it.text.clone()).collect())?;
             }
         }
@@ -54,8 +55,11 @@ impl Options {
 
 fn argument(option: &'static Definition) -> Arg {
     let help = format!("{} [env: {}]", option.help, option.variable);
-    let check =
-        |text: &str| (option.apply)(&mut Settings::default(), text).map(|()| text.to_owned());
+    let check = |text: &str| match option.variable {
+        // It may name a pipe, which can be read only once.
+        LIKE => Ok(text.to_owned()),
+        _ => (option.apply)(&mut Settings::default(), text).map(|()| text.to_owned()),
+    };
     let argument = Arg::new(option.flag).long(option.flag).help(help).value_parser(check);
     if option.variable == FAULT {
         return argument.action(ArgAction::Append).value_name(option.value_name);

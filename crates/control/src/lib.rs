@@ -7,6 +7,7 @@
 mod client;
 mod message;
 pub mod report;
+pub mod status;
 
 pub use client::{AskError, Endpoint, PATIENCE};
 pub use message::{GREETING, REQUEST_MOST, Request, Response, socket_name};

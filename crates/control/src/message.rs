@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::report::FaultCount;
+use crate::status::Status;
 
 /// A caller waits for this before it asks, so a stopped process never acts on a stale request.
 pub const GREETING: &str = concat!("verbatim ", env!("CARGO_PKG_VERSION"), "\n");
@@ -23,6 +24,7 @@ pub enum Request {
         names: Vec<String>,
     },
     ListFaults,
+    Status,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,6 +32,7 @@ pub enum Request {
 pub enum Response {
     /// The faults that were added, cleared or listed.
     Faults(Vec<FaultCount>),
+    Status(Box<Status>),
     Refused(String),
 }
 

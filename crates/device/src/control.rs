@@ -119,6 +119,7 @@ impl Engine {
 
     fn answer(&mut self, request: Request) -> Response {
         match request {
+            Request::Status => Response::Status(Box::new(self.status())),
             Request::AddFaults { .. } | Request::ClearFaults { .. } | Request::ListFaults => {
                 self.change_faults(&request)
             }

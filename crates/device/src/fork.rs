@@ -9,12 +9,14 @@ use crate::faults::{self, Faults};
 use crate::local;
 use crate::lock::Guard;
 use crate::node::Node;
+use crate::pin;
 use crate::record::{self, Record};
 
 static NODES: Mutex<Vec<Arc<Node>>> = Mutex::new(Vec::new());
 
 /// Every lock, from before a fork until after it. The last taken is released first.
 struct Held {
+    _pinned: pin::Ranges,
     record: MutexGuard<'static, Option<Record>>,
     faults: MutexGuard<'static, Option<Faults>>,
     engines: Vec<Guard<'static, Engine>>,
@@ -52,7 +54,13 @@ extern "C" fn before() {
     let engines = nodes.iter().map(|node| unsafe { &*Arc::as_ptr(node) }.engine.visit()).collect();
     let faults = faults::lock();
     let _ = HELD.try_with(|held| {
-        held.replace(Some(Held { record: record::lock(), faults, engines, nodes }))
+        held.replace(Some(Held {
+            _pinned: pin::ranges(),
+            record: record::lock(),
+            faults,
+            engines,
+            nodes,
+        }))
     });
 }
 

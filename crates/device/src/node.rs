@@ -29,7 +29,7 @@ pub struct Node {
 impl Node {
     pub fn new(settings: Settings) -> Result<Self, Refusal> {
         crate::faults::begin(&settings);
-        let limits = Limits::default();
+        let limits = settings.card.as_ref().map_or_else(Limits::default, crate::card::limits);
         let reporter = Arc::new(Reporter::new(settings.quiet));
         let engine = Lock::new(Engine::new(&settings, limits.clone(), reporter.clone())?);
         Ok(Self {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use verbatim_control::report::{FINDINGS_MOST, FaultCount, Finding, Findings, Process, Report};
-use verbatim_proto::Time;
+use verbatim_proto::{Refusal, Time};
 use verbatim_settings::Settings;
 
 use crate::{Reporter, fork, system};
@@ -78,6 +78,21 @@ pub fn error_completion(status: &str, topic: impl Hash, message: fmt::Arguments<
 pub fn violation(reporter: &Reporter, rule: &'static str, message: fmt::Arguments<'_>) {
     reporter.say_once(rule, message);
     note(Kind::Violation, rule, (), message);
+}
+
+/// A [`violation`] that Linux refuses with `errno`, as `--strict` does.
+pub fn would_fail(
+    reporter: &Reporter,
+    is_strict: bool,
+    rule: &'static str,
+    errno: i32,
+    message: fmt::Arguments<'_>,
+) -> Result<(), Refusal> {
+    let error = rustix::io::Errno::from_raw_os_error(errno);
+    let here =
+        if is_strict { "and so does --strict" } else { "but it works here without --strict" };
+    violation(reporter, rule, format_args!("{message}. Linux with a card gives {error}, {here}"));
+    if is_strict { Err(Refusal::Quiet { errno }) } else { Ok(()) }
 }
 
 /// Objects that the program never destroyed.

@@ -79,7 +79,12 @@ impl Case {
 
     fn check(&self, outcome: &Outcome) -> Result<()> {
         for side in [&outcome.server, &outcome.client] {
-            ensure!(!side.stderr.contains("verbatim"), "a correct program drew a complaint");
+            // The largest sizes register more than the usual `ulimit -l`, which is not the program's doing.
+            let mut complaints = side.stderr.lines().filter(|line| !line.contains("locked-memory"));
+            ensure!(
+                !complaints.any(|line| line.contains("verbatim")),
+                "a correct program drew a complaint"
+            );
             // A pingpong that finds wrong data says so, and still exits with 0.
             ensure!(!side.mentions("invalid data"), "the data was wrong");
         }

@@ -6,7 +6,7 @@ use verbatim_wire::{Gid, Service};
 use crate::{Access, QpState};
 
 /// Why a key does not open a range.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, strum::EnumCount)]
 pub enum KeyFault {
     #[error("names no registered region; check that it is current and not yet deregistered")]
     Unknown,
@@ -22,6 +22,10 @@ pub enum KeyFault {
         "is paged on demand, and {length} bytes at {address:#x} are not all mapped for this access; map them first"
     )]
     NotMapped { address: u64, length: u64 },
+    #[error(
+        "covers {length} bytes at {address:#x} that were unmapped while registered; deregister memory before freeing it"
+    )]
+    Unmapped { address: u64, length: u64 },
     #[error("names a memory window, which has no lkey; use the key of its region")]
     Window,
     #[error("names a window that is not bound, or was invalidated; bind it first")]
@@ -43,16 +47,20 @@ pub enum KeyFault {
 }
 
 /// As a `&str` it is the name under which such packets are counted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, strum::EnumCount, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Cause {
     #[error(
         "there is no queue pair {number:#x}; check dest_qp_num, and that the peer has not destroyed it"
     )]
     NoSuchQp { number: u32 },
-    #[error("queue pair {number:#x} is not ready: it is in {state}, and receives only from RTR on")]
+    #[error(
+        "queue pair {number:#x} is not ready: it is in {state}; move it to RTR before the peer sends"
+    )]
     NotReady { number: u32, state: QpState },
-    #[error("opcode {opcode:#04x} is not one that this device knows")]
+    #[error(
+        "opcode {opcode:#04x} is not one that this device knows; have the peer do without that operation"
+    )]
     UnknownOpcode { opcode: u8 },
     #[error("a {packet} packet reached a {qp} queue pair; create both ends with the same qp_type")]
     WrongService { packet: Service, qp: Service },
@@ -60,12 +68,16 @@ pub enum Cause {
     WrongPkey { pkey: u16 },
     #[error("the datagram's Q_Key {qkey:#x} is not the queue pair's; check wr.ud.remote_qkey")]
     WrongQkey { qkey: u32 },
-    #[error("the packet came from GID {actual}, but the receiver's grh.dgid is {expected}")]
+    #[error(
+        "the packet came from GID {actual}, but the receiver's grh.dgid is {expected}; make them agree"
+    )]
     WrongSource { actual: Gid, expected: Gid },
-    #[error("the packet went to GID {actual}, but the receiver's grh.sgid_index names {expected}")]
+    #[error(
+        "the packet went to GID {actual}, but the receiver's grh.sgid_index names {expected}; make them agree"
+    )]
     WrongDestination { actual: Gid, expected: Gid },
     #[error(
-        "the packet came from queue pair {actual:#x}, but the receiver's dest_qp_num is {expected:#x}"
+        "the packet came from queue pair {actual:#x}, but the receiver's dest_qp_num is {expected:#x}; connect the two to each other"
     )]
     WrongPeer { actual: u32, expected: u32 },
     #[error(
@@ -74,7 +86,9 @@ pub enum Cause {
     WrongPsn { actual: u32, expected: u32 },
     #[error("the packet repeats one that was already handled")]
     Duplicate,
-    #[error("the packet does not continue the message in progress")]
+    #[error(
+        "the packet does not continue the message in progress; check that only one queue pair sends to this one"
+    )]
     OutOfPlace,
     #[error(
         "a packet of {length} bytes does not fit its headers and the path MTU of {mtu}; give both ends the same path_mtu"
@@ -110,7 +124,9 @@ pub enum Cause {
         "queue pair {number:#x} is of type XRC_SEND, and receives nothing; set dest_qp_num to the peer's XRC_RECV"
     )]
     NotXrcTarget { number: u32 },
-    #[error("the flush has the unknown placement type or selectivity level {feth:#x}")]
+    #[error(
+        "the flush has the unknown placement type or selectivity level {feth:#x}; use IBV_FLUSH_GLOBAL, on a range or a region"
+    )]
     UnknownFlush { feth: u32 },
     #[error("the target's qp_access_flags lack {0}; add it when moving to INIT")]
     QpLacks(Access),

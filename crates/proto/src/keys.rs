@@ -1,10 +1,12 @@
 //! Memory regions, and the checks that stand between a key and memory.
 
 use std::fmt;
+use std::ops::Range;
 
 use arrayvec::ArrayVec;
 use bitflags::bitflags;
 use rand_chacha::rand_core::RngCore;
+use rustc_hash::FxHashMap;
 
 use crate::attributes::write_flags;
 use crate::table::Table;
@@ -108,6 +110,8 @@ pub(crate) struct Keys {
     pub entries: Table<Registration>,
     pub windows: usize,
     pub pager: Option<Box<dyn Pager>>,
+    /// What the program has unmapped of each torn region.
+    pub holes: FxHashMap<u32, Vec<Range<u64>>>,
 }
 
 impl Keys {
@@ -131,6 +135,7 @@ impl Keys {
     }
 
     pub fn remove(&mut self, key: u32) -> Option<Registration> {
+        self.holes.remove(&key);
         self.entries.remove(key >> 8)
     }
 

@@ -25,7 +25,7 @@ mod transitions;
 mod window;
 mod work;
 
-pub use adapter::{Adapter, Posting, XrcPosition};
+pub use adapter::{Adapter, CqSurvey, Posting, QpSurvey, RegionSurvey, SendSurvey, XrcPosition};
 pub use attributes::{
     AddressVector, AttributeMask, QpAttributes, QpCapacity, QpChange, QpSpec, QpState,
     SrqAttributes,
@@ -34,7 +34,7 @@ pub use cause::{Cause, KeyFault};
 pub use cq::CqId;
 pub use event::{AsyncEvent, Event, Failure, QpEvent};
 pub use keys::{Access, PdId, Region};
-pub use limits::{Limits, SGE_MAX};
+pub use limits::{Features, Limits, SGE_MAX};
 pub use link::{
     Atomic, Direct, Full, Grant, Hop, Incoming, Link, Medium, Memory, Offer, Outgoing, Path,
     Payload, Run, Source, Span,

@@ -1,4 +1,5 @@
-//! Regions whose memory cannot simply be touched: those paged on demand, and the null region.
+//! Regions whose memory cannot simply be touched: those paged on demand, the null region, and those
+//! that are torn, because the program unmapped some of their memory.
 //!
 //! Their spans carry a mark in the top bits of the address, which no program's memory has. Data to
 //! be sent is copied aside during the key check, so links never see a marked span. A destination is
@@ -9,6 +10,9 @@ use crate::{Access, Cause, KeyFault, PdId, Region, Sge, Span};
 
 /// Marks start at this bit, so marked regions end below it.
 const MARK_SHIFT: u32 = 62;
+
+/// The mark of a torn region, which is otherwise treated as paged on demand.
+const TORN: u64 = 3;
 
 /// What lies behind an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +65,14 @@ impl Region {
         if on_demand { Self { span: Backing::OnDemand.mark(self.span), ..self } } else { self }
     }
 
+    pub(crate) fn torn(self) -> Self {
+        Self { span: Span { address: self.span.address | TORN << MARK_SHIFT, ..self.span }, ..self }
+    }
+
+    pub(crate) fn is_torn(&self) -> bool {
+        self.span.address >> MARK_SHIFT == TORN
+    }
+
     pub(crate) fn is_present(&self) -> bool {
         Backing::of(self.span.address).0 == Backing::Present
     }
@@ -79,6 +91,13 @@ impl Keys {
 
     #[cold]
     fn page_in_marked(&self, span: Span, writes: bool, slot: usize) -> Result<Span, KeyFault> {
+        let (address, length) = (Backing::of(span.address).1, span.length as u64);
+        let mut holes = self.holes.values().flatten();
+        if span.address >> MARK_SHIFT == TORN
+            && holes.any(|hole| address < hole.end && hole.start < address + length)
+        {
+            return Err(KeyFault::Unmapped { address, length });
+        }
         let ready = self.pager.as_ref().and_then(|pager| {
             if writes {
                 pager.bring_in(span, true).then_some(span)

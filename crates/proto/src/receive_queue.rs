@@ -26,6 +26,11 @@ impl ReceiveQueue {
         Ok(Self { pd, depth, max_sge, requests, sges, taken: 0, posted: 0 })
     }
 
+    /// How many requests have ever been used. It wraps.
+    pub fn taken(&self) -> u32 {
+        self.taken
+    }
+
     #[inline]
     pub fn count(&self) -> u32 {
         self.posted.wrapping_sub(self.taken)

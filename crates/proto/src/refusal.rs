@@ -28,7 +28,7 @@ pub enum ErrorKind {
     Os(i32),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Error, strum::EnumCount)]
 pub enum Refusal {
     #[error("{field} is {asked}, above this device's limit; ask for at most {limit}")]
     OverLimit { field: &'static str, asked: u64, limit: u64 },

@@ -58,6 +58,10 @@ impl<V> Table<V> {
         Some(self.entries.remove(self.slots.remove(&number)? as usize).1)
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        self.entries.iter_mut().map(|(_, (_, value))| value)
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &V> {
         self.entries.iter().map(|(_, (_, value))| value)
     }

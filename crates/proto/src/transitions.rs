@@ -141,6 +141,6 @@ fn check_values(after: &QpAttributes, mask: Mask, limits: &Limits) -> Result<(),
     Refusal::unless_within("min_rnr_timer", after.min_rnr_timer, 0..=31)?;
     Refusal::unless_within("retry_cnt", after.retry_count, 0..=7)?;
     Refusal::unless_within("rnr_retry", after.rnr_retry, 0..=7)?;
-    at_most("max_rd_atomic", after.max_rd_atomic, limits.max_qp_rd_atom)?;
+    at_most("max_rd_atomic", after.max_rd_atomic, limits.max_qp_init_rd_atom)?;
     at_most("max_dest_rd_atomic", after.max_dest_rd_atomic, limits.max_qp_rd_atom)
 }

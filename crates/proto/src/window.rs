@@ -34,6 +34,10 @@ pub(crate) struct Window {
 }
 
 impl Window {
+    pub fn is_bound_to(&self, region: u32) -> bool {
+        self.bound.is_some_and(|(its, _)| its == region)
+    }
+
     /// Whether requests to `qp` may use it.
     pub fn admit(&self, qp: QpId) -> Result<(), KeyFault> {
         let (_, binder) = self.bound.ok_or(KeyFault::Unbound)?;

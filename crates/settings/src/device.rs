@@ -96,7 +96,7 @@ impl FromStr for DeviceSettings {
 }
 
 /// Devices with spaces between them.
-pub(crate) fn list(text: &str) -> Result<Vec<DeviceSettings>, String> {
+pub fn list(text: &str) -> Result<Vec<DeviceSettings>, String> {
     let devices = text.split_whitespace().map(str::parse).collect::<Result<Vec<_>, _>>()?;
     if !(1..=DEVICES_MOST).contains(&devices.len()) {
         return Err(format!("there can be 1 to {DEVICES_MOST} devices"));

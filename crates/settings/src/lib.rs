@@ -4,6 +4,7 @@
 //! and the environment all follow from that table.
 #![forbid(unsafe_code)]
 
+pub mod card;
 pub mod device;
 pub mod fault;
 pub mod spelling;
@@ -11,6 +12,7 @@ pub mod spelling;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::card::Card;
 pub use crate::device::{DeviceSettings, PortSettings, Transport};
 use crate::device::{device_name, interface_name, port_count};
 
@@ -19,6 +21,11 @@ use crate::device::{device_name, interface_name, port_count};
 pub struct Settings {
     /// Never empty. The options that describe a device apply to the first.
     pub devices: Vec<DeviceSettings>,
+    /// The card whose limits, features and GID layout all devices have.
+    pub card: Option<Card>,
+    /// Whether what would fail on Linux with a card fails here too.
+    pub strict: bool,
+    pub log: Log,
     /// Whether explanations stay off standard error.
     pub quiet: bool,
     /// Whether peers on this host get real packets too.
@@ -40,6 +47,9 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             devices: vec![DeviceSettings::default()],
+            card: None,
+            strict: false,
+            log: Log::Off,
             quiet: false,
             wire: false,
             report: None,
@@ -50,6 +60,16 @@ impl Default for Settings {
             folder: None,
         }
     }
+}
+
+/// Which calls are traced on standard error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Log {
+    Off,
+    /// All but posting and polling.
+    Calls,
+    /// Each request and completion too.
+    Data,
 }
 
 /// How one option is spelled and checked.
@@ -88,11 +108,35 @@ pub const REPORT: &str = "VERBATIM_REPORT";
 /// The variable of `--capture`.
 pub const CAPTURE: &str = "VERBATIM_CAPTURE";
 
+/// The variable of `--config`, which only the launcher reads.
+pub const CONFIG: &str = "VERBATIM_CONFIG";
+
+/// The variable of `--like`. The launcher replaces a file's name with what the file says.
+pub const LIKE: &str = "VERBATIM_LIKE";
+
 /// The variable of `--devices`.
 pub const DEVICES: &str = "VERBATIM_DEVICES";
 
 /// Every option, in the order of the help, which is also the order in which they apply.
 pub const OPTIONS: &[Definition] = &[
+    Definition {
+        flag: "config",
+        variable: CONFIG,
+        value_name: Some("FILE"),
+        help: "Take options and devices from this TOML file",
+        apply: |_, text| file_name(text).map(drop),
+    },
+    Definition {
+        flag: "like",
+        variable: LIKE,
+        value_name: Some("CARD"),
+        help: "Have the limits of connectx3, connectx6, e810 or rxe, or of a file of `ibv_devinfo -v`",
+        apply: |settings, text| {
+            let card = settings.card.insert(text.parse()?);
+            settings.devices[0].set_port_count(card.port_count());
+            Ok(())
+        },
+    },
     Definition {
         flag: "devices",
         variable: DEVICES,
@@ -183,6 +227,20 @@ pub const OPTIONS: &[Definition] = &[
         apply: |settings, text| file_name(text).map(|path| settings.report = Some(path)),
     },
     Definition {
+        flag: "strict",
+        variable: "VERBATIM_STRICT",
+        value_name: None,
+        help: "Fail what would fail on Linux with a card, and do not merely report it",
+        apply: |settings, text| switch(text).map(|on| settings.strict = on),
+    },
+    Definition {
+        flag: "log",
+        variable: "VERBATIM_LOG",
+        value_name: Some("WHAT"),
+        help: "Trace `calls` on standard error, or with `data` each request and completion too",
+        apply: |settings, text| log(text).map(|log| settings.log = log),
+    },
+    Definition {
         flag: "quiet",
         variable: "VERBATIM_QUIET",
         value_name: None,
@@ -227,6 +285,15 @@ fn switch(text: &str) -> Result<bool, String> {
         "1" | "true" | "yes" | "on" => Ok(true),
         "0" | "false" | "no" | "off" => Ok(false),
         _ => Err("a switch is 1 (on) or 0 (off)".into()),
+    }
+}
+
+fn log(text: &str) -> Result<Log, String> {
+    match (text, switch(text)) {
+        ("data", _) => Ok(Log::Data),
+        ("calls", _) | (_, Ok(true)) => Ok(Log::Calls),
+        (_, Ok(false)) => Ok(Log::Off),
+        _ => Err(spelling::unknown(text, "a kind of log", ["calls", "data", "off"])),
     }
 }
 

@@ -32,6 +32,7 @@ pub const FOR_TESTS: &[&str] = &[
     "rdmacm-utils",
     "shellcheck",
     "tshark",
+    "ucx-utils",
     "util-linux",
     "xz-utils",
 ];

@@ -11,22 +11,24 @@ use verbatim_sys::*;
 
 use super::{devices, event};
 use crate::boundary::{Attempt, Null, Out, Void, blocking, call, required};
+use crate::credentials::Credentials;
 use crate::process::state;
 
 #[derive(Default)]
-pub struct Channels(FxHashMap<usize, CmChannel>);
+pub struct Channels(FxHashMap<usize, (CmChannel, Credentials)>);
 
 pub fn create() -> Result<*mut rdma_event_channel, Refusal> {
     let channel = devices::context(0)?.device()?.create_cm_channel()?;
     let public = Box::into_raw(Box::new(rdma_event_channel { fd: channel.fd() }));
-    state().cm_channels.0.insert(public.addr(), channel);
+    state().cm_channels.0.insert(public.addr(), (channel, Credentials::current()));
     Ok(public)
 }
 
 pub fn find(public: *mut rdma_event_channel) -> Result<CmChannel, Refusal> {
     required(std::ptr::NonNull::new(public), "channel")?;
     let found = state().cm_channels.0.get(&public.addr()).cloned();
-    found.ok_or(Refusal::Destroyed { field: "channel" })
+    let (channel, credentials) = found.ok_or(Refusal::Destroyed { field: "channel" })?;
+    credentials.check("event channel").map(|()| channel)
 }
 
 pub fn destroy(public: *mut rdma_event_channel) -> Result<(), Refusal> {
@@ -59,7 +61,7 @@ pub extern "C-unwind" fn rdma_get_cm_event(
             return Ok(Attempt::Done);
         }
         let fd = channel.fd();
-        if find(public).is_err() {
+        if !state().cm_channels.0.contains_key(&public.addr()) {
             // It was destroyed during this call, which on Linux keeps it open and sleeps on.
             std::mem::forget(channel);
         }

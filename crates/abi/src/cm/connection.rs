@@ -44,8 +44,8 @@ unsafe fn offer(
         rnr_retry_count: RETRY_FOR_EVER,
         ..Default::default()
     });
-    let limit = devices::context(0)?.device()?.limits().max_qp_rd_atom;
-    let depth = |field, asked: u8, open: u8| match asked {
+    let limits = devices::context(0)?.device()?.limits().clone();
+    let depth = |field, asked: u8, open: u8, limit: u8| match asked {
         RDMA_MAX_RESP_RES => Ok(open.min(limit)),
         _ if asked <= limit || is_datagram => Ok(asked),
         _ => Err(Refusal::OverLimit { field, asked: asked.into(), limit: limit.into() }),
@@ -53,8 +53,18 @@ unsafe fn offer(
     let params = Params {
         qp,
         qkey: 0,
-        responder_resources: depth("responder_resources", param.responder_resources, depths.0)?,
-        initiator_depth: depth("initiator_depth", param.initiator_depth, depths.1)?,
+        responder_resources: depth(
+            "responder_resources",
+            param.responder_resources,
+            depths.0,
+            limits.max_qp_rd_atom,
+        )?,
+        initiator_depth: depth(
+            "initiator_depth",
+            param.initiator_depth,
+            depths.1,
+            limits.max_qp_init_rd_atom,
+        )?,
         retry_count: param.retry_count,
         rnr_retry_count: param.rnr_retry_count,
         flow_control: param.flow_control != 0,

@@ -11,16 +11,19 @@ pub mod xrc;
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 
-use verbatim_device::{Device, Refusal};
+use verbatim_device::{Device, Features, Refusal};
 use verbatim_sys::*;
 
 use crate::boundary::{Errno, call, only_flags, required};
 use crate::context::ContextHandle;
 
-pub const DEVICE_FLAGS: u32 = IBV_DEVICE_MEM_WINDOW
-    | IBV_DEVICE_MEM_WINDOW_TYPE_2B
-    | IBV_DEVICE_MEM_MGT_EXTENSIONS
-    | IBV_DEVICE_XRC;
+pub fn device_flags(features: Features) -> u32 {
+    let with = |feature, flags| if features.contains(feature) { flags } else { 0 };
+    IBV_DEVICE_MEM_MGT_EXTENSIONS
+        | with(Features::WINDOWS, IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
+        | with(Features::XRC, IBV_DEVICE_XRC)
+        | with(Features::SRQ_RESIZE, IBV_DEVICE_SRQ_RESIZE)
+}
 
 /// Room for the `BYTES` by which an extended struct exceeds the plain one that it starts with.
 /// As the first field of a `repr(C)` inner object, it lies right after the public struct.
@@ -69,7 +72,10 @@ pub fn add_attributes(device: &Device, attributes: &mut ibv_device_attr_ex) {
             ibv_odp_caps_per_transport_caps { rc_odp_caps: RC, uc_odp_caps: UC, ud_odp_caps: UD };
         attributes.xrc_odp_caps = RC & !IBV_ODP_SUPPORT_RECV;
     }
-    attributes.device_cap_flags_ex |= IB_UVERBS_DEVICE_FLUSH_GLOBAL | IB_UVERBS_DEVICE_ATOMIC_WRITE;
+    if device.limits().features.contains(Features::FLUSH) {
+        attributes.device_cap_flags_ex |=
+            IB_UVERBS_DEVICE_FLUSH_GLOBAL | IB_UVERBS_DEVICE_ATOMIC_WRITE;
+    }
     attributes.max_dm_size = device.limits().max_dm_size;
     attributes.completion_timestamp_mask = u64::MAX;
     // In kHz: a tick is a nanosecond.

@@ -150,7 +150,7 @@ impl Tree {
             let gid = entry.as_ref().map(|entry| entry.gid).unwrap_or_default();
             self.file(&at, &format!("gids/{index}"), groups(&gid.0));
             let Some(entry) = entry else { continue };
-            let kind = if is_ethernet { "RoCE v2" } else { "IB/RoCE v1" };
+            let kind = if is_ethernet && !entry.is_roce_v1 { "RoCE v2" } else { "IB/RoCE v1" };
             self.file(&at, &format!("gid_attrs/types/{index}"), kind);
             self.file(&at, &format!("gid_attrs/ndevs/{index}"), &entry.interface);
             interface.get_or_insert(entry.interface);

@@ -29,7 +29,7 @@ fn follow(recipe: &str) -> Result<()> {
 #[test]
 fn every_recipe_prints_what_the_page_says() {
     let recipes: Vec<_> = sections().skip(1).collect();
-    assert!(recipes.len() >= 9);
+    assert!(recipes.len() >= 11);
     let failures: Vec<_> = std::thread::scope(|scope| {
         let running: Vec<_> = recipes.iter().map(|it| (it, scope.spawn(|| follow(it)))).collect();
         let failure = |(recipe, thread): (&&str, std::thread::ScopedJoinHandle<'_, Result<()>>)| {

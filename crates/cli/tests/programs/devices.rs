@@ -5,7 +5,7 @@ use verbatim_lab::{Host, Output, Pair, Place, Setup, words};
 
 use crate::verbatim;
 
-fn assert_says(output: &Output, phrases: &[&str]) {
+pub fn assert_says(output: &Output, phrases: &[&str]) {
     let text = words(&output.stdout).join(" ");
     for phrase in phrases {
         assert!(text.contains(phrase), "no {phrase:?} in {output}\n{}", output.stdout);

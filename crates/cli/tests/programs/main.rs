@@ -1,6 +1,7 @@
 //! Real programs, run by an unprivileged user under the real `verbatim`.
 
 mod bench;
+mod cards;
 mod devices;
 mod pairs;
 mod rdma_core;

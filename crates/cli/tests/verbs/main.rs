@@ -23,6 +23,8 @@ mod retries;
 mod shared_receives;
 mod special_memory;
 mod states;
+mod status;
+mod strictness;
 mod threads;
 mod transfers;
 mod windows;

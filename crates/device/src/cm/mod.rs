@@ -109,6 +109,19 @@ impl Cm {
         *self = Self { channels, watchdog_off, saboteur, ..Self::default() };
     }
 
+    pub fn status(&self) -> CmStatus {
+        let Some(Running { gsi, .. }) = self.running.as_deref() else {
+            return CmStatus::default();
+        };
+        CmStatus {
+            connections: gsi.manager.connections().collect(),
+            listeners: gsi.manager.listeners().map(|(_, binding)| binding).collect(),
+            counters: gsi.manager.counters(),
+            gsi: gsi.counters(),
+            stall: gsi.stall(),
+        }
+    }
+
     fn manager(&mut self) -> &mut Manager {
         &mut self.running.as_mut().expect("an id exists, so the manager runs").gsi.manager
     }
@@ -224,16 +237,6 @@ impl Device {
     }
 
     pub fn cm_status(&self) -> CmStatus {
-        let engine = self.engine();
-        let Some(Running { gsi, .. }) = engine.cm.running.as_deref() else {
-            return CmStatus::default();
-        };
-        CmStatus {
-            connections: gsi.manager.connections().collect(),
-            listeners: gsi.manager.listeners().map(|(_, binding)| binding).collect(),
-            counters: gsi.manager.counters(),
-            gsi: gsi.counters(),
-            stall: gsi.stall(),
-        }
+        self.engine().cm.status()
     }
 }

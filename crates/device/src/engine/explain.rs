@@ -4,6 +4,7 @@ use std::mem::discriminant;
 
 use rustix::io::Errno;
 use verbatim_proto::{Cause, CqId, Failure, Medium};
+use verbatim_wire::Header;
 
 use super::Engine;
 use crate::fabric::{Origin, TurnedAway};
@@ -54,9 +55,16 @@ impl Engine {
             let is_reply =
                 header.opcode.meaning().is_some_and(|(_, operation, _)| operation.is_reply());
             let reliable = header.opcode.is_reliable();
-            let is_ours = origin == Origin::Local { same_user: true };
-            if is_ours && reliable && !is_reply && cause != Cause::NoReceive {
-                self.fabric.explain(&header, &self.describe(cause));
+            let sender = match origin {
+                Origin::Local { same_user } => same_user.then_some(header.source_qp),
+                Origin::Wire => self.peer_on_this_host(header.dest_qp),
+            };
+            if let Some(source_qp) = sender
+                && reliable
+                && !is_reply
+                && cause != Cause::NoReceive
+            {
+                self.fabric.explain(&Header { source_qp, ..header }, &self.describe(cause));
             }
             // These are part of starting, stopping and recovering; the rest are mistakes.
             let routine = matches!(
@@ -81,6 +89,12 @@ impl Engine {
         self.fabric.flush();
     }
 
+    /// The wire does not name a packet's sender, but its queue pair knows whom it is connected to.
+    fn peer_on_this_host(&self, number: u32) -> Option<u32> {
+        let attributes = self.adapter.query_qp(self.adapter.find_qp(number)?);
+        self.port.is_local(attributes.address.dgid).then_some(attributes.dest_qp)
+    }
+
     /// The cause, and for a GID of this host's the index that would have worked.
     fn describe(&self, cause: Cause) -> String {
         let remedy = match cause {
@@ -92,7 +106,7 @@ impl Engine {
         };
         match remedy {
             Some((place, side)) => {
-                format!("{cause}; set the {side}'s grh.sgid_index to {}", place.index)
+                format!("{cause}: set the {side}'s grh.sgid_index to {}", place.index)
             }
             None => cause.to_string(),
         }
@@ -136,7 +150,7 @@ impl Engine {
         let (number, gid) = (failure.dest_qp, failure.path.route.destination);
         let is_gone = self.port.is_local(gid)
             && self.fabric.local.probe(Name::of_qp(number)) == Err(Errno::CONNREFUSED);
-        if failure.path.medium == Medium::Wire && !is_gone {
+        if failure.path.medium == Medium::Wire && !is_gone && said.is_none() {
             return format!(
                 "check that {gid} is up, has queue pair {number:#x} in RTR or RTS, and can get UDP port 4791"
             );

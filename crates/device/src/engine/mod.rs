@@ -3,6 +3,7 @@
 mod attention;
 mod events;
 mod explain;
+mod status;
 mod wire;
 
 use std::sync::Arc;

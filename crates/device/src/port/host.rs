@@ -58,6 +58,7 @@ fn entry(gid: Gid, interface: &str, is_loopback: bool) -> GidEntry {
         mtu: path_mtu(mtu),
         is_loopback,
         mac: [0; 6],
+        is_roce_v1: false,
     }
 }
 

@@ -27,6 +27,8 @@ pub struct GidEntry {
     pub mtu: u16,
     pub is_loopback: bool,
     pub mac: [u8; 6],
+    /// Only where `--like` asks for such entries.
+    pub is_roce_v1: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +59,7 @@ pub struct PortSet {
     ports: Vec<Port>,
     /// One for each device.
     pub guids: Vec<u64>,
+    pub device_names: Vec<String>,
     read_at: Time,
     /// The host's addresses, those of other interfaces included.
     host: Vec<Gid>,
@@ -68,6 +71,12 @@ fn eui64(mac: [u8; 6]) -> u64 {
     u64::from_be_bytes([mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]])
 }
 
+/// A card's default GID is the host's even where no interface has it.
+fn own_gids(host: &[GidEntry], ports: &[Port]) -> Vec<Gid> {
+    let firsts = ports.iter().filter_map(|port| Some(port.entries().next()?.1));
+    host.iter().chain(firsts).map(|entry| entry.gid).collect()
+}
+
 impl PortSet {
     pub fn new(settings: &Settings) -> Result<Self, Refusal> {
         let (entries, mut ports, mut guids) = (host::addresses(), Vec::new(), Vec::new());
@@ -75,14 +84,28 @@ impl PortSet {
             let first = ports.len();
             for (number, port) in (1..).zip(&described.ports) {
                 let id = PortId { device, number };
-                ports.push(Port::new(id, described.transport, port, &entries)?);
+                ports.push(Port::new(
+                    id,
+                    described.transport,
+                    port,
+                    settings.card.as_ref(),
+                    &entries,
+                )?);
             }
             let mac = ports[first].entries().next().map(|(_, entry)| entry.mac);
             // Devices may share an interface, but not a GUID.
             guids.push(eui64(mac.unwrap_or_default()) ^ (device as u64) << 24);
         }
-        let host = entries.iter().map(|entry| entry.gid).collect();
-        Ok(Self { ports, guids, read_at: system::now(), host, forces_wire: settings.wire })
+        let host = own_gids(&entries, &ports);
+        let device_names = settings.devices.iter().map(|device| device.name.clone()).collect();
+        Ok(Self {
+            ports,
+            guids,
+            device_names,
+            read_at: system::now(),
+            host,
+            forces_wire: settings.wire,
+        })
     }
 
     /// Reads the host's addresses again, unless that was done within `age`.
@@ -91,8 +114,8 @@ impl PortSet {
             return;
         }
         let entries = host::addresses();
-        self.host = entries.iter().map(|entry| entry.gid).collect();
         self.ports.iter_mut().for_each(|port| port.follow(&entries));
+        self.host = own_gids(&entries, &self.ports);
         self.read_at = system::now();
     }
 
@@ -104,10 +127,12 @@ impl PortSet {
         own().find(|port| port.id == id).ok_or(Refusal::OutOfRange { field, value, least: 1, most })
     }
 
-    /// Those of every port, so an address that ports share comes more than once.
+    /// Those of every port but for RoCE v1, so an address that ports share comes more than once.
     pub fn entries(&self) -> impl Iterator<Item = (GidPlace, &GidEntry)> {
         self.ports.iter().flat_map(|port| {
-            port.entries().map(|(index, entry)| (GidPlace { port: port.id, index }, entry))
+            port.entries()
+                .filter(|(_, entry)| !entry.is_roce_v1)
+                .map(|(index, entry)| (GidPlace { port: port.id, index }, entry))
         })
     }
 
@@ -156,6 +181,14 @@ impl PortSet {
             // The port's MTU is that of GID 0's interface.
             mtu: if medium == Medium::Wire { active_mtu.min(entry.mtu) } else { active_mtu },
         };
+        if entry.is_roce_v1 && self.medium(to) == Medium::Wire {
+            let remedy = "use the next grh.sgid_index, which is the same address in RoCE v2";
+            return Err(Refusal::Inapplicable {
+                what: "a RoCE v1 GID",
+                object: "the wire",
+                remedy,
+            });
+        }
         Ok((Path { route, medium }, entry))
     }
 }

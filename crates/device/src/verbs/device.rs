@@ -107,7 +107,7 @@ impl Device {
         Ok(self.engine().port.get("port_num", self.port_id(port))?.attributes())
     }
 
-    /// An entry of a port's GID table, which is `None` if empty. Every GID is of RoCE v2.
+    /// An entry of a port's GID table, which is `None` if empty.
     pub fn gid(&self, port: u8, index: i64) -> Result<Option<GidEntry>, Refusal> {
         Ok(self.engine().port.get("port_num", self.port_id(port))?.entry("index", index)?.cloned())
     }
@@ -128,8 +128,9 @@ impl Device {
         let route = parse_grh(grh).ok_or(Refusal::NoGrh)?;
         let same_family = |gid: Gid| gid.is_ipv4() == route.source.is_ipv4();
         // A multicast datagram was sent to no address of the host's.
-        let any = || own.entries().find(|(_, entry)| same_family(entry.gid));
-        let exact = own.entries().find(|(_, entry)| entry.gid == route.destination);
+        let any = || own.entries().find(|(_, entry)| !entry.is_roce_v1 && same_family(entry.gid));
+        let exact =
+            own.entries().find(|(_, entry)| !entry.is_roce_v1 && entry.gid == route.destination);
         let (sgid_index, _) = exact.or_else(any).ok_or(Refusal::NoGrh)?;
         Ok(AddressVector {
             port,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use verbatim_proto::{Access, AddressVector, Destination, Path, PdId, Refusal, Region, Span};
 
 use crate::engine::resolve;
+use crate::pin::Pin;
 use crate::{Context, DeviceMemory, memory};
 
 struct Domain {
@@ -54,8 +55,20 @@ impl ProtectionDomain {
         access: Access,
     ) -> Result<MemoryRegion, Refusal> {
         let region = self.prepare(start, length, iova, access)?;
-        let key = self.context().device().engine().adapter.register(region)?;
-        Ok(MemoryRegion { pd: self.clone(), key, _device_memory: None })
+        self.enter(region, self.pin(&region)?)
+    }
+
+    pub(super) fn pin(&self, region: &Region) -> Result<Option<Pin>, Refusal> {
+        let is_pinned = !region.access.contains(Access::ON_DEMAND);
+        is_pinned.then(|| Pin::new(&self.context().device().node, region.span)).transpose()
+    }
+
+    /// Gives a prepared region its key.
+    pub(super) fn enter(&self, region: Region, pin: Option<Pin>) -> Result<MemoryRegion, Refusal> {
+        let device = self.context().device();
+        let key = device.engine().adapter.register(region)?;
+        pin.iter().for_each(|pin| pin.watch(&device.node, key));
+        Ok(MemoryRegion { pd: self.clone(), key, _device_memory: None, pin })
     }
 
     /// Checks memory that is to be registered, and brings it in unless that is left until its use.
@@ -104,6 +117,7 @@ pub struct MemoryRegion {
     pub(super) pd: ProtectionDomain,
     pub(super) key: u32,
     pub(super) _device_memory: Option<DeviceMemory>,
+    pub(super) pin: Option<Pin>,
 }
 
 impl MemoryRegion {
@@ -115,7 +129,9 @@ impl MemoryRegion {
 
 impl Drop for MemoryRegion {
     fn drop(&mut self) {
-        let mut engine = self.pd.context().device().engine();
+        let device = self.pd.context().device();
+        self.pin.iter().for_each(|pin| pin.check_still_mapped(&device.node));
+        let mut engine = device.engine();
         engine.adapter.deregister(self.key);
         engine.after_change();
     }

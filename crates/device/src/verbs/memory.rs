@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use verbatim_proto::{Access, Refusal, Region, Sge, Span, WindowKind};
+use verbatim_proto::{Access, Features, Refusal, Region, Sge, Span, WindowKind};
 
 use crate::paging::KernelPager;
 use crate::{Context, Device, MemoryRegion, ProtectionDomain, memory};
@@ -21,7 +21,7 @@ pub enum Prefetch {
 impl Device {
     /// Whether regions can be paged on demand, which takes Linux 5.14.
     pub fn pages_on_demand(&self) -> bool {
-        memory::can_populate()
+        self.limits().features.contains(Features::ON_DEMAND) && memory::can_populate()
     }
 
     /// The clock of [`CompletionQueue::keep_times`](crate::CompletionQueue::keep_times).
@@ -45,7 +45,7 @@ impl ProtectionDomain {
         let device = self.context().device();
         device.start_pager();
         let key = device.engine().adapter.register_null(self.id())?;
-        Ok(MemoryRegion { pd: self.clone(), key, _device_memory: None })
+        Ok(MemoryRegion { pd: self.clone(), key, _device_memory: None, pin: None })
     }
 
     /// Registers `length` bytes from `offset` of device memory, which requests will name from 0 on.
@@ -67,7 +67,7 @@ impl ProtectionDomain {
         let span = Span { address: memory.range(offset, length)? as u64, length };
         let region = Region { pd: self.id(), access, span, iova: 0 };
         let key = self.context().device().engine().adapter.register(region)?;
-        Ok(MemoryRegion { pd: self.clone(), key, _device_memory: Some(memory.clone()) })
+        Ok(MemoryRegion { pd: self.clone(), key, _device_memory: Some(memory.clone()), pin: None })
     }
 
     /// Brings in ranges of regions that are paged on demand.
@@ -113,11 +113,13 @@ impl MemoryRegion {
     ) -> Result<(), Refusal> {
         self.pd.context().check_same(pd.context(), "pd")?;
         let region = pd.prepare(start, length, iova, access)?;
-        let mut engine = pd.context().device().engine();
+        let (pin, device) = (pd.pin(&region)?, pd.context().device());
+        let mut engine = device.engine();
         engine.adapter.reregister(self.key, region)?;
         engine.after_change();
         drop(engine);
-        self.pd = pd.clone();
+        pin.iter().for_each(|pin| pin.watch(&device.node, self.key));
+        (self.pd, self.pin) = (pd.clone(), pin);
         Ok(())
     }
 }
@@ -160,6 +162,9 @@ impl Context {
     /// Allocates `length` bytes of zeros, aligned to `1 << log_alignment`.
     pub fn allocate(&self, length: usize, log_alignment: u32) -> Result<DeviceMemory, Refusal> {
         let (limit, asked) = (self.device().limits().max_dm_size, length as u64);
+        if limit == 0 {
+            return Err(Refusal::Unsupported { feature: "device memory" });
+        }
         Refusal::unless_within("length", asked.min(i64::MAX as u64) as i64, 1..=limit as i64)?;
         Refusal::unless_within("log_align_req", log_alignment, 0..=12)?;
         let layout = Layout::from_size_align(length, 8 << log_alignment.saturating_sub(3));

@@ -67,6 +67,7 @@ impl Context {
         opening: XrcOpening,
     ) -> Result<XrcDomain, Refusal> {
         let (device, refusal) = (self.device(), system::refusal("map the XRC domain"));
+        device.limits().features.need(crate::Features::XRC)?;
         device.node.start(&mut device.engine())?;
         let meeting = file.map(|file| meet(file, opening)).transpose()?;
         let table = match &meeting {

@@ -1,14 +1,17 @@
 //! Windows, re-registration, and regions that are paged on demand.
 
+use std::ops::Range;
+
 use super::Adapter;
 use super::objects::unused;
 use crate::limits::{at_most, room_for_one};
 use crate::paging::not_mapped;
-use crate::{Access, Event, Pager, PdId, Refusal, Region, Sge, WindowKind, window};
+use crate::{Access, Event, Features, Pager, PdId, Refusal, Region, Sge, WindowKind, window};
 
 impl Adapter {
     /// Returns the window's first key.
     pub fn create_window(&mut self, pd: PdId, kind: WindowKind) -> Result<u32, Refusal> {
+        self.shared.limits.features.need(Features::WINDOWS)?;
         let keys = &mut self.shared.keys;
         room_for_one("memory windows", keys.windows, self.shared.limits.max_mw)?;
         let key = keys.insert(window::nothing(pd), &mut self.random);
@@ -33,6 +36,7 @@ impl Adapter {
     pub fn reregister(&mut self, key: u32, region: Region) -> Result<(), Refusal> {
         self.check_region(&region)?;
         self.check_region_unused(key)?;
+        self.shared.keys.holes.remove(&key);
         let entry = self.shared.keys.get_mut(key).expect("a live region");
         let before = std::mem::replace(&mut entry.region, region.marked());
         if std::mem::take(&mut entry.granted) {
@@ -43,8 +47,31 @@ impl Adapter {
         Ok(())
     }
 
+    /// Makes every access to a `hole` in a region's memory fail from now on, whatever is mapped there
+    /// later. The rest goes through the pager.
+    pub fn tear(&mut self, key: u32, hole: Range<u64>) {
+        let keys = &mut self.shared.keys;
+        let Some(entry) = keys.get_mut(key) else { return };
+        entry.region = entry.region.torn();
+        if std::mem::take(&mut entry.granted) {
+            self.shared.events.push_back(Event::Revoke);
+        }
+        if entry.bound > 0 {
+            let is_on_it = |window: &window::Window| window.is_bound_to(key);
+            for entry in
+                keys.entries.values_mut().filter(|it| it.window.as_deref().is_some_and(is_on_it))
+            {
+                entry.region = entry.region.torn();
+            }
+        }
+        keys.holes.entry(key).or_default().push(hole);
+    }
+
     pub(super) fn check_region(&self, region: &Region) -> Result<(), Refusal> {
         region.check()?;
+        if region.access.contains(Access::ON_DEMAND) {
+            self.shared.limits.features.need(Features::ON_DEMAND)?;
+        }
         at_most("length", region.span.length as u64, self.shared.limits.max_mr_size)
     }
 

@@ -2,6 +2,7 @@
 
 mod memory;
 mod objects;
+mod survey;
 mod traffic;
 mod work;
 mod xrc;
@@ -14,6 +15,7 @@ use slab::Slab;
 use verbatim_wire::Gid;
 
 use self::objects::Pd;
+pub use self::survey::{CqSurvey, QpSurvey, RegionSurvey, SendSurvey};
 pub use self::work::Posting;
 pub use self::xrc::XrcPosition;
 use crate::cq::{Cq, Slots};

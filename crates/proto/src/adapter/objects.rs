@@ -9,8 +9,8 @@ use crate::qp::Qp;
 use crate::receive_queue::{ReceiveQueue, Srq};
 use crate::transitions::Halves;
 use crate::{
-    AddressVector, AttributeMask, CqId, Event, Path, PdId, QpAttributes, QpChange, QpId, QpSpec,
-    QpState, Refusal, Region, SrqAttributes, SrqId, transitions,
+    AddressVector, AttributeMask, CqId, Event, Features, Path, PdId, QpAttributes, QpChange, QpId,
+    QpSpec, QpState, Refusal, Region, SrqAttributes, SrqId, transitions,
 };
 
 #[derive(Debug, Default)]
@@ -141,7 +141,10 @@ impl Adapter {
         max_wr: Option<u32>,
         limit: Option<u32>,
     ) -> Result<(), Refusal> {
-        max_wr.map_or(Ok(()), |max_wr| self.check_srq_size(max_wr))?;
+        if let Some(max_wr) = max_wr {
+            self.shared.limits.features.need(Features::SRQ_RESIZE)?;
+            self.check_srq_size(max_wr)?;
+        }
         let srq = self.srq(id);
         let limit = limit.unwrap_or(srq.limit);
         Refusal::unless_within("srq_limit", limit, 0..=max_wr.unwrap_or(srq.queue.depth).into())?;
@@ -174,6 +177,11 @@ impl Adapter {
     /// Creates a queue pair with a `number` that no other here has.
     pub fn create_qp(&mut self, number: u32, mut spec: QpSpec) -> Result<QpId, Refusal> {
         let (limits, capacity) = (&self.shared.limits, &mut spec.capacity);
+        match spec.service {
+            Service::Uc => limits.features.need(Features::UC)?,
+            Service::Xrc => limits.features.need(Features::XRC)?,
+            Service::Rc | Service::Ud => {}
+        }
         if spec.srq.is_some() || spec.service == Service::Xrc {
             (capacity.max_recv_wr, capacity.max_recv_sge) = (0, 0);
         } else {

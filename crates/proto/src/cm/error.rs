@@ -8,7 +8,7 @@ use crate::ErrorKind;
 /// Linux's number, for an error that only this interface gives.
 const EADDRNOTAVAIL: i32 = 99;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, strum::EnumCount)]
 pub enum Error {
     #[error("private_data_len is {length}, but this message has room for {limit}; send less")]
     PrivateDataTooLong { length: usize, limit: usize },
@@ -18,7 +18,7 @@ pub enum Error {
     NotConnected,
     #[error("the connection is {0}; follow the id's events to see what it can do next")]
     WrongState(State),
-    #[error("the id {is}, and this call needs {needs}")]
+    #[error("the id {is}, which is the wrong time; this call needs {needs}")]
     OutOfOrder { is: &'static str, needs: &'static str },
     #[error("this call needs a {needs} id; create the id in another port space")]
     WrongTransport { needs: &'static str },

@@ -46,6 +46,8 @@ pub(crate) struct Context {
     pub granted: bool,
     /// What the peer last said about a request that it turned away.
     pub explanation: Option<String>,
+    /// The last that was reported since a reset.
+    pub failure: Option<Box<Cause>>,
 }
 
 /// The connection broke, and the queue pair must enter the error state.
@@ -91,6 +93,7 @@ impl Context {
         cause: Cause,
         shared: &mut Shared,
     ) {
+        self.failure = Some(Box::new(cause));
         let from_peer = matches!(cause, Cause::Refused | Cause::NoAnswer { .. });
         shared.events.push_back(Event::Failed(Box::new(Failure {
             qp_number: self.number,
@@ -174,6 +177,7 @@ impl Qp {
                 path: Path::default(),
                 granted: false,
                 explanation: None,
+                failure: None,
             },
             touched: false,
             queued: false,
@@ -218,7 +222,7 @@ impl Qp {
         match attributes.state {
             QpState::Reset => {
                 self.context.attributes = QpAttributes::default();
-                self.context.explanation = None;
+                (self.context.explanation, self.context.failure) = (None, None);
                 if self.requester.has_bound_windows() {
                     shared.keys.unbind_from_qp(self.context.id);
                 }

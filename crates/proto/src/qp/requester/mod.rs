@@ -21,8 +21,8 @@ use crate::adapter::Shared;
 use crate::cq::Slots;
 use crate::keys::total_length;
 use crate::{
-    Action, Cause, Completion, QpEvent, QpSpec, QpState, Refusal, SendFlags, SendRequest, Sge,
-    Status,
+    Action, Cause, Completion, Features, QpEvent, QpSpec, QpState, Refusal, SendFlags, SendRequest,
+    SendSurvey, Sge, Status,
 };
 
 /// The data of a request being posted.
@@ -43,6 +43,7 @@ pub(crate) struct Requester {
     /// See [`Request::srq`].
     srq: u32,
     has_bound_windows: bool,
+    bytes_posted: u64,
     /// The first request that injected faults have not had their chance at.
     shown: u32,
 }
@@ -76,6 +77,7 @@ impl Requester {
             window: Window::default(),
             srq: 0,
             has_bound_windows: false,
+            bytes_posted: 0,
             shown: 0,
         })
     }
@@ -91,7 +93,7 @@ impl Requester {
         self.queue.clear();
         self.shown = self.queue.posted;
         self.epoch = epoch;
-        self.has_bound_windows = false;
+        (self.has_bound_windows, self.bytes_posted) = (false, 0);
         self.flight = Flight::default();
         self.watch = Watch::default();
         self.window = Window::default();
@@ -99,6 +101,18 @@ impl Requester {
 
     pub fn next_psn(&self) -> u32 {
         psn::on_wire(self.flight.sent)
+    }
+
+    pub fn survey(&self) -> SendSurvey {
+        let SendQueue { freed, completed, posted, .. } = self.queue;
+        SendSurvey {
+            completed,
+            outstanding: posted.wrapping_sub(completed),
+            unfreed: completed.wrapping_sub(freed),
+            bytes_posted: self.bytes_posted,
+            retries: self.watch.retries,
+            rnr_retries: self.watch.rnr_retries,
+        }
     }
 
     /// Changes with every packet sent.
@@ -160,6 +174,12 @@ impl Requester {
                 Addressee { path: *to.path, pd: to.pd, qp_number: to.qp_number, qkey };
             1
         } else if action.fetches() && !matches!(action, Action::Read { .. }) {
+            let is_atomic = matches!(action, Action::CompareSwap { .. } | Action::FetchAdd { .. });
+            shared.limits.features.need(if is_atomic {
+                Features::ATOMICS
+            } else {
+                Features::FLUSH
+            })?;
             extended::packets(&action, length)?
         } else {
             context.mtu().packets(length as usize)
@@ -167,6 +187,7 @@ impl Requester {
 
         let first_psn = self.flight.assigned;
         self.flight.assigned += packets;
+        self.bytes_posted = self.bytes_posted.wrapping_add(length);
         let mut flags = request.flags;
         if spec.signal_all {
             flags |= SendFlags::SIGNALED;

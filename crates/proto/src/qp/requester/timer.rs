@@ -27,8 +27,8 @@ pub(super) struct Watch {
     progressed: bool,
     /// Whether the oldest packet has been sent again since the last progress.
     recovering: bool,
-    retries: u8,
-    rnr_retries: u8,
+    pub retries: u8,
+    pub rnr_retries: u8,
     probes: u32,
     /// When the present try began.
     quiet_since: Time,
@@ -105,12 +105,10 @@ impl Requester {
             return Ok(());
         }
         let allowed = context.attributes.rnr_retry;
-        if allowed != ENDLESS {
-            if self.watch.rnr_retries >= allowed {
-                return Err(self.fail(Status::RnrRetryExceeded, Cause::NoReceive, context, shared));
-            }
-            self.watch.rnr_retries += 1;
+        if allowed != ENDLESS && self.watch.rnr_retries >= allowed {
+            return Err(self.fail(Status::RnrRetryExceeded, Cause::NoReceive, context, shared));
         }
+        self.watch.rnr_retries = self.watch.rnr_retries.saturating_add(1);
         self.rewind();
         self.watch.retries = 0;
         self.watch.pause_for(rnr_wait(timer), context, shared);

@@ -102,6 +102,10 @@ impl Responder {
         self.sequence = Sequence::default();
     }
 
+    pub fn receives(&self) -> &ReceiveQueue {
+        &self.receives
+    }
+
     pub fn expected_psn(&self) -> u32 {
         psn::on_wire(self.sequence.expected)
     }
