@@ -97,16 +97,19 @@ fn run<C: Convention>(
     name: &'static str,
     body: impl FnOnce() -> Result<C::Value, Refusal>,
 ) -> C::Raw {
-    let outcome = catch_unwind(AssertUnwindSafe(|| match body() {
-        Ok(value) => {
-            if C::CREATES {
-                explain::succeeded(name);
+    let outcome = catch_unwind(AssertUnwindSafe(
+        #[inline(always)]
+        || match body() {
+            Ok(value) => {
+                if C::CREATES {
+                    explain::succeeded(name);
+                }
+                trace::succeeded(name);
+                C::success(value)
             }
-            trace::succeeded(name);
-            C::success(value)
-        }
-        Err(refusal) => C::failure(refuse(name, refusal, C::CREATES)),
-    }));
+            Err(refusal) => C::failure(refuse(name, refusal, C::CREATES)),
+        },
+    ));
     // The panic has printed its own message.
     outcome.unwrap_or_else(|_| C::failure(set_errno(libc::EIO)))
 }

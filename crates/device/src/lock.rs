@@ -111,8 +111,13 @@ impl<T> Lock<T> {
     }
 
     /// Takes the lock the ordinary way, which leaves no resident.
-    #[inline(never)]
+    #[inline(always)]
     pub fn visit(&self) -> Guard<'_, T> {
+        Guard { lock: self, entry: Entry::Visitor(ManuallyDrop::new(self.open_door())) }
+    }
+
+    #[inline(never)]
+    fn open_door(&self) -> MutexGuard<'_, Visitors> {
         let mut visitors = match self.door.try_lock() {
             Ok(visitors) => visitors,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
@@ -125,7 +130,7 @@ impl<T> Lock<T> {
             self.while_waiting(|| self.evict(resident));
             visitors.streak = 0;
         }
-        Guard { lock: self, entry: Entry::Visitor(ManuallyDrop::new(visitors)) }
+        visitors
     }
 
     fn while_waiting<R>(&self, wait: impl FnOnce() -> R) -> R {

@@ -84,7 +84,7 @@ impl Cq {
         let capacity = (asked as usize + 1).next_power_of_two() - 1;
         let mut entries = Ring::new(capacity as u32, 1, Default::default())?;
         (0..)
-            .zip(std::iter::from_fn(|| self.pop()))
+            .zip(std::iter::from_fn(|| self.pop().copied()))
             .for_each(|(index, entry)| *entries.at_mut(index) = entry);
         (self.entries, self.first, self.count, self.capacity) = (entries, 0, held, capacity);
         Ok(())
@@ -158,9 +158,9 @@ impl Cq {
     }
 
     #[inline]
-    pub fn pop(&mut self) -> Option<(Completion, Option<Slots>)> {
+    pub fn pop(&mut self) -> Option<&(Completion, Option<Slots>)> {
         self.count = self.count.checked_sub(1)?;
-        let entry = *self.entries.at(self.first);
+        let entry = self.entries.at(self.first);
         // Starting over keeps a large, shallowly used queue within a few cache lines.
         self.first = if self.count == 0 { 0 } else { self.first.wrapping_add(1) };
         Some(entry)

@@ -185,15 +185,14 @@ fn not_started(call: &'static str) -> Refusal {
 /// `qp` is alive, and no other thread has started a batch on it.
 #[inline(always)]
 unsafe fn change(qp: *mut ibv_qp_ex, change: impl FnOnce(&mut Batch) -> Result<(), Refusal>) {
-    call::<Void>("ibv_wr_*", || {
-        // SAFETY: the caller says so.
-        let batch =
-            unsafe { section(qp).value() }.ok_or_else(|| not_started("a builder or setter"))?;
-        if let Err(refusal) = change(batch) {
-            batch.refusal.get_or_insert(refusal);
-        }
-        Ok(())
-    });
+    // No change can panic, so the way in needs no guard.
+    // SAFETY: the caller says so.
+    let Some(batch) = (unsafe { section(qp).value() }) else {
+        return call::<Void>("ibv_wr_*", || Err(not_started("a builder or setter")));
+    };
+    if let Err(refusal) = change(batch) {
+        batch.refuse(refusal);
+    }
 }
 
 /// # Safety
@@ -202,28 +201,29 @@ unsafe fn change(qp: *mut ibv_qp_ex, change: impl FnOnce(&mut Batch) -> Result<(
 unsafe fn build(qp: *mut ibv_qp_ex, action: Result<Action, Refusal>) {
     // SAFETY: the caller says so.
     unsafe {
-        let (id, flags) = ((*qp).wr_id, SendFlags::from_bits_truncate((*qp).wr_flags as u8));
-        change(qp, |batch| {
-            let depth = batch.capacity.max_send_wr;
-            if batch.requests.len() >= depth as usize {
-                return Err(Refusal::SendQueueFull { depth });
+        match (section(qp).value(), action) {
+            (Some(batch), Ok(action))
+                if batch.requests.len() < batch.capacity.max_send_wr as usize =>
+            {
+                let (id, flags) =
+                    ((*qp).wr_id, SendFlags::from_bits_truncate((*qp).wr_flags as u8));
+                let (data, ah) = (Data::Empty, ptr::null_mut());
+                batch.requests.push(Request { id, action, flags, data, ah, number: 0, qkey: 0 });
             }
-            let (data, ah) = (Data::Empty, ptr::null_mut());
-            batch.requests.push(Request {
-                id,
-                action: action?,
-                flags,
-                data,
-                ah,
-                number: 0,
-                qkey: 0,
-            });
-            Ok(())
-        });
+            (_, Ok(_)) => change(qp, |batch| {
+                Err(Refusal::SendQueueFull { depth: batch.capacity.max_send_wr })
+            }),
+            (_, Err(refusal)) => change(qp, |_| Err(refusal)),
+        }
     }
 }
 
 impl Batch {
+    #[cold]
+    fn refuse(&mut self, refusal: Refusal) {
+        self.refusal.get_or_insert(refusal);
+    }
+
     #[inline(always)]
     fn last(&mut self) -> Result<&mut Request, Refusal> {
         let remedy = "call a builder such as ibv_wr_send first";

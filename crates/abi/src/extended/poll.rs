@@ -128,17 +128,25 @@ unsafe extern "C" fn next(cq: *mut ibv_cq_ex) -> c_int {
 unsafe fn advance(name: &'static str, cq: *mut ibv_cq_ex, follows: bool) -> c_int {
     let mut found = false;
     // SAFETY: the caller says so.
-    let status = call::<Errno>(name, || unsafe {
-        let (queue, section) = parts(cq);
-        let Some(current) = section.value() else {
-            return Err(Refusal::OutOfOrder { call: name, remedy: "call ibv_start_poll first" });
-        };
-        if let Some(time) = queue.poll_timed(&mut current.completion, follows)? {
-            ((*cq).wr_id, (*cq).status) = (current.completion.id, current.completion.status as u32);
-            (current.time, found) = (time, true);
-        }
-        Ok(())
-    });
+    let status = call::<Errno>(
+        name,
+        #[inline(always)]
+        || unsafe {
+            let (queue, section) = parts(cq);
+            let Some(current) = section.value() else {
+                return Err(Refusal::OutOfOrder {
+                    call: name,
+                    remedy: "call ibv_start_poll first",
+                });
+            };
+            if let Some(time) = queue.poll_timed(&mut current.completion, follows)? {
+                ((*cq).wr_id, (*cq).status) =
+                    (current.completion.id, current.completion.status as u32);
+                (current.time, found) = (time, true);
+            }
+            Ok(())
+        },
+    );
     if status == 0 && !found { libc::ENOENT } else { status }
 }
 

@@ -163,7 +163,7 @@ impl Engine {
         }
         let patience = if duty.core_is_shared { Duration::ZERO } else { YIELD_AFTER };
         let yields = now - duty.found_at > patience && self.adapter.completions_waiting(cq) == 0;
-        if duty.is_leased || steady && (found || idle) && duty.armed_at.is_none() {
+        if duty.is_leased || steady && duty.armed_at.is_none() {
             self.take_lease(now);
         }
         if !found && !idle && self.duty.is_leased {

@@ -92,12 +92,12 @@ impl Adapter {
             let Some((completion, slots)) = cq.pop() else {
                 return if count == 0 && cq.overran { Err(Refusal::CqOverran) } else { Ok(count) };
             };
-            if let Some(slots) = slots
+            if let Some(slots) = *slots
                 && let Some(qp) = self.qps.get_mut(slots.qp.0 as usize)
             {
                 qp.requester.free(slots);
             }
-            each(count, &completion);
+            each(count, completion);
         }
         Ok(most)
     }

@@ -161,11 +161,11 @@ impl Requester {
         if index.wrapping_sub(self.queue.freed) >= spec.capacity.max_send_wr {
             return Err(Refusal::SendQueueFull { depth: spec.capacity.max_send_wr });
         }
-        let action = request.action;
+        let action = &request.action;
         if !action.suits(spec.service) {
             return Err(Refusal::WrongOpcode { kind: action.kind(), service: spec.service });
         }
-        let (length, sge_count) = self.store(data, &action, spec)?;
+        let (length, sge_count) = self.store(data, action, spec)?;
         let packets = if spec.service == Service::Ud {
             let to = request.to.ok_or(Refusal::Missing { field: "wr.ud.ah" })?;
             // A Q_Key with its top bit set stands for the queue pair's own.
@@ -180,7 +180,7 @@ impl Requester {
             } else {
                 Features::FLUSH
             })?;
-            extended::packets(&action, length)?
+            extended::packets(action, length)?
         } else {
             context.mtu().packets(length as usize)
         };
@@ -193,8 +193,16 @@ impl Requester {
             flags |= SendFlags::SIGNALED;
         }
         let (id, end_psn) = (request.id, first_psn + packets);
-        *self.queue.requests.at_mut(index) =
-            Request { id, action, length, first_psn, end_psn, srq: self.srq, flags, sge_count };
+        *self.queue.requests.at_mut(index) = Request {
+            id,
+            action: *action,
+            length,
+            first_psn,
+            end_psn,
+            srq: self.srq,
+            flags,
+            sge_count,
+        };
         if self.queue.is_idle() {
             self.watch.note_progress();
         }
