@@ -2,5 +2,6 @@
 
 mod fixture;
 mod stock;
+mod strangers;
 mod streams;
 mod waiting;
