@@ -123,6 +123,10 @@ fn extended_context(device: *mut ibv_device, async_fd: c_int) -> verbs_context {
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_close_device(context: ContextHandle) -> c_int {
     call::<MinusOne>("ibv_close_device", || {
+        // Ceph closes what `rdma_get_devices` lent it, and later asks for it again.
+        if crate::cm::is_shared(context.pointer()) {
+            return Ok(());
+        }
         // Its objects keep the device's context alive until they have gone too.
         context.whole().try_destroy("ibv_close_device")?;
         object::free_all(context.pointer());

@@ -33,8 +33,14 @@ fn once<T>(
 
 type ByDevice<T> = [AtomicPtr<T>; DEVICES_MOST];
 
+static CONTEXTS: ByDevice<ibv_context> = [const { AtomicPtr::new(null_mut()) }; _];
+
+/// Whether ids share this context, and `rdma_get_devices` will return it again.
+pub fn is_shared(context: *mut ibv_context) -> bool {
+    !context.is_null() && CONTEXTS.iter().any(|shared| shared.load(Acquire) == context)
+}
+
 pub fn context(index: usize) -> Result<ContextHandle, Refusal> {
-    static CONTEXTS: ByDevice<ibv_context> = [const { AtomicPtr::new(null_mut()) }; _];
     // SAFETY: each pointer is that of an open context, and only one that lost a race is closed.
     let handle = |context| unsafe { ContextHandle::new(context) };
     let open =

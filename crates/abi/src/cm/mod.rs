@@ -20,6 +20,7 @@ use verbatim_device::Refusal;
 
 pub use self::address::{Address, store as store_address};
 pub use self::channel::Channels;
+pub use self::devices::is_shared;
 
 pub fn errno() -> i32 {
     std::io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO)

@@ -164,3 +164,18 @@ fn queue_pairs_can_be_destroyed_with_work_in_flight() {
         first.deliver(100, 100);
     });
 }
+
+#[test]
+fn a_context_of_the_connection_managers_outlives_being_closed() {
+    under_verbatim_only(|| {
+        for _ in 0..2 {
+            // SAFETY: the list starts with an open context, which this library keeps open.
+            unsafe {
+                let context = *rdmacm().rdma_get_devices(std::ptr::null_mut());
+                let attributes = queried(|attr| verbs().ibv_query_device(context, attr));
+                assert_eq!(attributes.unwrap().phys_port_cnt, 1);
+                assert_eq!(verbs().ibv_close_device(context), 0);
+            }
+        }
+    });
+}
