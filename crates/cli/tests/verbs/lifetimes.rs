@@ -179,3 +179,19 @@ fn a_context_of_the_connection_managers_outlives_being_closed() {
         }
     });
 }
+
+#[test]
+fn a_destroyed_queue_pair_takes_its_unpolled_completions_with_it() {
+    // rxe leaves them; cards do not.
+    under_verbatim_only(|| {
+        let kept = Pair::rc();
+        let gone = Pair::join(kept.a.sibling(), kept.b.sibling());
+        for (id, pair) in (0..6).zip([&gone, &kept].into_iter().cycle()) {
+            pair.b.receive(id);
+            pair.a.complete(pair.message(id, 8));
+        }
+        assert_eq!(gone.b.qp.destroy(), Ok(()));
+        let left: Vec<_> = kept.b.receives.poll(64).iter().map(|wc| wc.wr_id).collect();
+        assert_eq!(left, [1, 3, 5]);
+    });
+}

@@ -235,9 +235,7 @@ impl Adapter {
         qp.modify(change.mask, after, path, &mut self.shared);
         if after.state == QpState::Reset && before.state != QpState::Reset {
             // Cards do this, and programs that reconnect count on it.
-            for cq in [qp.context.spec.send_cq, qp.context.spec.receive_cq] {
-                self.shared.cqs[cq.0 as usize].purge(qp.context.number);
-            }
+            self.purge_completions(id);
         }
         self.touch(id);
         Ok(())
@@ -274,12 +272,21 @@ impl Adapter {
         }
     }
 
+    fn purge_completions(&mut self, id: QpId) {
+        let context = &self.qps[id.0 as usize].context;
+        for cq in [context.spec.send_cq, context.spec.receive_cq] {
+            self.shared.cqs[cq.0 as usize].purge(context.number);
+        }
+    }
+
     pub fn check_qp_unused(&self, id: QpId) -> Result<(), Refusal> {
         unused("queue pair", self.qps[id.0 as usize].groups, "multicast groups")
     }
 
     pub fn destroy_qp(&mut self, id: QpId) -> Result<(), Refusal> {
         self.check_qp_unused(id)?;
+        // As on cards. libfabric would follow any that remained into memory that it has freed.
+        self.purge_completions(id);
         self.disown_qp(id);
         let spec = self.qps.remove(id.0 as usize).context.spec;
         self.count_uses(&spec, |users| *users -= 1);
