@@ -15,6 +15,9 @@ use crate::process::{REPORTER, state};
 /// How long a program has to try again with less before it is told about a limit.
 const GRACE: Duration = Duration::from_millis(250);
 
+/// More refusals to destroy than this are a leak, not an untidy end.
+const IN_USE_QUIETLY: u32 = 8;
+
 /// Lines that may never need printing. Each is dropped if its call then succeeds.
 #[derive(Default)]
 pub struct Withheld {
@@ -23,6 +26,10 @@ pub struct Withheld {
     timer_runs: bool,
     /// The last optional feature that was tried. It matters only if the program fails.
     unsupported: Option<(&'static str, Refusal)>,
+    /// The first refusal to destroy something in use. Stock programs such as fio and qperf end that
+    /// way and never look, so this too matters only if the program fails, or if it keeps happening.
+    in_use: Option<(&'static str, Refusal)>,
+    in_use_count: u32,
     search: Search,
 }
 
@@ -88,6 +95,7 @@ pub fn refused(call: &'static str, refusal: Refusal, creates: bool) {
             watch_exit();
             state().withheld.unsupported = Some((call, refusal));
         }
+        Refusal::InUse { .. } => hold_in_use(call, refusal),
         _ => say(call, &refusal),
     }
 }
@@ -104,6 +112,19 @@ fn say(call: &'static str, refusal: &Refusal) {
         ((call, discriminant(refusal), field), format_args!("{call}: {refusal}"));
     REPORTER.say(topic, message);
     record::refusal(call, topic, message);
+}
+
+fn hold_in_use(call: &'static str, refusal: Refusal) {
+    watch_exit();
+    let mut state = state();
+    state.withheld.in_use_count = state.withheld.in_use_count.saturating_add(1);
+    if state.withheld.in_use_count > IN_USE_QUIETLY {
+        drop(state);
+        return say(call, &refusal);
+    }
+    state.withheld.in_use.get_or_insert((call, refusal.clone()));
+    drop(state);
+    record::refusal(call, (call, discriminant(&refusal), ""), format_args!("{call}: {refusal}"));
 }
 
 fn hold(call: &'static str, field: &'static str, refusal: Refusal) {
@@ -162,6 +183,10 @@ fn watch_exit() {
         let unsupported = state().withheld.unsupported.take();
         if let Some((call, refusal)) = unsupported.filter(|_| status != 0) {
             say(call, &refusal);
+        }
+        let in_use = state().withheld.in_use.take();
+        if let Some((call, refusal)) = in_use.filter(|_| status != 0) {
+            REPORTER.say(call, format_args!("{call}: {refusal}"));
         }
     }
     static WATCHING: Once = Once::new();

@@ -154,7 +154,9 @@ unsafe fn create_qp(id: IdHandle, init: *mut ibv_qp_init_attr_ex) -> Result<(), 
 }
 
 fn destroy_qp(id: IdHandle, name: &'static str) -> Result<(), Refusal> {
-    let destroyed = part(id, |id| replace(&mut id.qp, null_mut()))?.try_destroy(name);
+    // qperf calls this on its listener too.
+    let qp = part(id, |id| replace(&mut id.qp, null_mut()))?;
+    let destroyed = if qp.optional().is_some() { qp.try_destroy(name) } else { Ok(()) };
     destroy_cqs(id, name).and(destroyed)
 }
 

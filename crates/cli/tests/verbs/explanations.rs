@@ -175,3 +175,11 @@ fn probing_for_the_inline_limit_finds_one_that_works_and_makes_no_noise() {
         pair.b.memory.expect(0, &sent);
     });
 }
+
+#[test]
+fn destroying_what_is_in_use_is_explained_when_the_program_fails() {
+    // The harness's own status counts as a failure.
+    assert_explained(&["ibv_destroy_cq", "still used"], || {
+        assert_eq!(End::new(Setup::RC).sends.destroy(), Err(libc::EBUSY));
+    });
+}
