@@ -83,7 +83,9 @@ fn sender(
         0 => AddressVector { port, ..AddressVector::default() },
         _ => device.reply_address(port, required(grh, "grh")?)?,
     };
-    let (dlid, service_level, source_path_bits) = (wc.slid, wc.sl, wc.dlid_path_bits);
+    // With no LID the port is Ethernet, and `sl` holds the packet's type.
+    let service_level = if wc.slid == 0 { 0 } else { wc.sl };
+    let (dlid, source_path_bits) = (wc.slid, wc.dlid_path_bits);
     Ok(AddressVector { dlid, service_level, source_path_bits, ..route })
 }
 

@@ -124,7 +124,9 @@ pub fn to_c(completion: &Completion) -> ibv_wc {
         imm_data: if invalidated { data } else { data.to_be() },
         qp_num: completion.qp_number,
         src_qp: completion.source_qp,
-        wc_flags: flag(completion.has_grh, IBV_WC_GRH)
+        slid: completion.sender.lid().into(),
+        sl: completion.sender.packet_type(),
+        wc_flags: flag(completion.sender.has_grh(), IBV_WC_GRH)
             | flag(immediate, if invalidated { IBV_WC_WITH_INV } else { IBV_WC_WITH_IMM }),
         ..Default::default()
     }

@@ -25,7 +25,7 @@ static LISTED: OnceLock<Vec<Listed>> = OnceLock::new();
 /// The node type, and the transport type.
 pub fn kind(device: &Device) -> (c_int, c_int) {
     match device.description().transport {
-        Transport::Roce => (IBV_NODE_CA, IBV_TRANSPORT_IB),
+        Transport::Roce | Transport::InfiniBand => (IBV_NODE_CA, IBV_TRANSPORT_IB),
     }
 }
 

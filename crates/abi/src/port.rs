@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::mem::offset_of;
 
-use verbatim_device::{Device, Gid, GidEntry, PKEY, Refusal};
+use verbatim_device::{Device, Gid, GidEntry, PKEY, Refusal, Transport};
 use verbatim_sys::*;
 
 use crate::boundary::{
@@ -33,21 +33,28 @@ pub fn attributes(device: &Device, port: u8) -> Result<ibv_port_attr, Refusal> {
     const LINK_DISABLED: u8 = 3;
     const LINK_UP: u8 = 5;
     let port = device.port(port)?;
-    Ok(ibv_port_attr {
+    let common = ibv_port_attr {
         state: if port.is_up { IBV_PORT_ACTIVE } else { IBV_PORT_DOWN },
         max_mtu: IBV_MTU_4096,
         active_mtu: mtu_code(port.active_mtu),
         gid_tbl_len: port.gid_table_length as c_int,
-        port_cap_flags: IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+        port_cap_flags: IBV_PORT_CM_SUP,
         max_msg_sz: device.limits().max_msg_sz,
         pkey_tbl_len: PKEY_TABLE_LENGTH,
         max_vl_num: 1,
         active_width: WIDTH_4X,
         active_speed: SPEED_EDR,
         phys_state: if port.is_up { LINK_UP } else { LINK_DISABLED },
-        link_layer: IBV_LINK_LAYER_ETHERNET,
-        flags: IBV_QPF_GRH_REQUIRED,
         ..Default::default()
+    };
+    Ok(match port.lid {
+        0 => ibv_port_attr {
+            link_layer: IBV_LINK_LAYER_ETHERNET,
+            port_cap_flags: common.port_cap_flags | IBV_PORT_IP_BASED_GIDS,
+            flags: IBV_QPF_GRH_REQUIRED,
+            ..common
+        },
+        lid => ibv_port_attr { link_layer: IBV_LINK_LAYER_INFINIBAND, lid, ..common },
     })
 }
 
@@ -79,6 +86,19 @@ pub unsafe extern "C" fn ibv_query_port(
     unsafe { query_sized(context, port, attr, offset_of!(ibv_port_attr, port_cap_flags2)) }
 }
 
+/// In units of 100 Mbit/s.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_port_speed(
+    context: ContextHandle,
+    port: u32,
+    speed: Out<'_, u64>,
+) -> c_int {
+    call::<Errno>("ibv_query_port_speed", || {
+        context.device()?.check_port(port)?;
+        store(speed, "port_speed", 1000)
+    })
+}
+
 /// An empty entry reads as zeros.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_query_gid(
@@ -102,17 +122,26 @@ extern "C" fn ibv_query_gid_type(
     kind: Out<'_, u32>,
 ) -> c_int {
     call::<MinusOne>("ibv_query_gid_type", || {
-        let entry = context.device()?.gid(port, index.into())?;
-        store(kind, "type", entry.is_some_and(|entry| !entry.is_roce_v1).into())
+        let device = context.device()?;
+        let is_v2 = |entry| gid_type(device, &entry) == IBV_GID_TYPE_ROCE_V2;
+        store(kind, "type", device.gid(port, index.into())?.is_some_and(is_v2).into())
     })
 }
 
-fn gid_entry(port: u8, gid_index: u32, entry: &GidEntry) -> ibv_gid_entry {
+pub fn gid_type(device: &Device, entry: &GidEntry) -> u32 {
+    match device.description().transport {
+        Transport::Roce if entry.is_roce_v1 => IBV_GID_TYPE_ROCE_V1,
+        Transport::Roce => IBV_GID_TYPE_ROCE_V2,
+        _ => IBV_GID_TYPE_IB,
+    }
+}
+
+fn gid_entry(device: &Device, port: u8, gid_index: u32, entry: &GidEntry) -> ibv_gid_entry {
     ibv_gid_entry {
         gid: ibv_gid { raw: entry.gid.0 },
         gid_index,
         port_num: port.into(),
-        gid_type: if entry.is_roce_v1 { IBV_GID_TYPE_ROCE_V1 } else { IBV_GID_TYPE_ROCE_V2 },
+        gid_type: gid_type(device, entry),
         ndev_ifindex: entry.interface_index,
     }
 }
@@ -139,7 +168,9 @@ unsafe extern "C" fn _ibv_query_gid_ex(
         let found = device.gid(port as u8, index.into())?;
         let found = found.ok_or(Refusal::EmptyGid { index, used: index as usize })?;
         // SAFETY: the caller passes a place of `entry_size` bytes.
-        unsafe { store_sized(entry, entry_size, "entry", &gid_entry(port as u8, index, &found)) }
+        unsafe {
+            store_sized(entry, entry_size, "entry", &gid_entry(device, port as u8, index, &found))
+        }
     })
 }
 
@@ -157,7 +188,9 @@ unsafe extern "C" fn _ibv_query_gid_table(
         let mut table = Vec::new();
         for port in 1..=device.port_count() {
             for index in 0..device.port(port)?.gid_table_length {
-                table.extend(device.gid(port, index.into())?.map(|it| gid_entry(port, index, &it)));
+                table.extend(
+                    device.gid(port, index.into())?.map(|it| gid_entry(device, port, index, &it)),
+                );
             }
         }
         if max_entries < table.len() {

@@ -111,7 +111,7 @@ symbols! {
     }
     "IBVERBS_1.16" {
         ibv_dm_export_dmabuf_fd => minus_one,
-        ibv_query_port_speed => errno,
+        ibv_query_port_speed,
     }
     "IBVERBS_1.17" {
         ibv_alloc_buf => null,

@@ -100,6 +100,12 @@ pub enum Refusal {
         "ah_attr.is_global is 0, but RoCE addresses by GID; set is_global to 1 and fill in grh.dgid and grh.sgid_index"
     )]
     NeedsGid,
+    #[error("ah_attr.dlid is {lid}, which no port has; use the lid from the peer's ibv_query_port")]
+    NoSuchLid { lid: u16 },
+    #[error(
+        "{to} is not on this port's subnet, since InfiniBand is confined to one host; use --transport roce between hosts"
+    )]
+    BeyondSubnet { to: Gid },
     #[error("ah_attr.port_num is {path}, but the queue pair is on port {qp}; give both the same")]
     OtherPort { path: u8, qp: u8 },
     #[error("grh.dgid is all zeros; fill in the peer's GID from its ibv_query_gid")]
@@ -198,7 +204,7 @@ impl Refusal {
             Self::NotMapped { .. } | Self::Prefetch { .. } => ErrorKind::BadAddress,
             Self::Unsupported { .. } => ErrorKind::Unsupported,
             Self::EmptyGid { .. } => ErrorKind::NoData,
-            Self::NoRoute { .. } => ErrorKind::Unreachable,
+            Self::NoRoute { .. } | Self::BeyondSubnet { .. } => ErrorKind::Unreachable,
             Self::PortHeld { .. } => ErrorKind::AddressInUse,
             Self::System { errno, .. } | Self::Quiet { errno } => ErrorKind::Os(*errno),
             Self::Connection(error) => error.kind(),

@@ -254,8 +254,8 @@ pub struct Completion {
     pub qp_number: u32,
     /// The sender of a received message.
     pub source_qp: u32,
-    /// Whether the buffer starts with a GRH.
-    pub has_grh: bool,
+    /// What is known of its port.
+    pub sender: verbatim_wire::Sender,
     /// Whether `immediate` is no data, but the key that the message invalidated.
     pub invalidated: bool,
 }

@@ -14,14 +14,16 @@ pub const PORTS_MOST: usize = 8;
 pub enum Transport {
     #[default]
     Roce,
+    InfiniBand,
 }
 
 impl Transport {
-    pub const ALL: &[Self] = &[Self::Roce];
+    pub const ALL: &[Self] = &[Self::Roce, Self::InfiniBand];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Roce => "roce",
+            Self::InfiniBand => "ib",
         }
     }
 }

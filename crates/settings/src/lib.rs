@@ -158,7 +158,7 @@ pub const OPTIONS: &[Definition] = &[
         flag: "transport",
         variable: "VERBATIM_TRANSPORT",
         value_name: Some("KIND"),
-        help: "The kind of device: roce [default: roce]",
+        help: "The kind of device: roce, ib [default: roce]",
         apply: |settings, text| text.parse().map(|kind| settings.devices[0].transport = kind),
     },
     Definition {
@@ -182,7 +182,15 @@ pub const OPTIONS: &[Definition] = &[
         variable: "VERBATIM_WIRE",
         value_name: None,
         help: "Send real packets even to a peer on this host",
-        apply: |settings, text| switch(text).map(|on| settings.wire = on),
+        apply: |settings, text| {
+            settings.wire = switch(text)?;
+            let has_no_wire =
+                settings.devices.iter().any(|it| it.transport == Transport::InfiniBand);
+            if settings.wire && has_no_wire {
+                return Err("an InfiniBand device has no wire; use --transport roce".into());
+            }
+            Ok(())
+        },
     },
     Definition {
         flag: "capture",

@@ -19,6 +19,7 @@ pub const MTU_MAX: u16 = 4096;
 pub struct Route {
     pub source: Gid,
     pub destination: Gid,
+    /// In the low 20 bits; see [`Route::with_lid`] for the rest.
     pub flow_label: u32,
     pub traffic_class: u8,
     pub hop_limit: u8,

@@ -84,7 +84,10 @@ pub fn publish(handle: IdHandle, with_path: bool) -> Result<(), Refusal> {
     let Some((route, port)) = route else { return Ok(()) };
     let (sgid, dgid) = (ibv_gid { raw: route.source.0 }, ibv_gid { raw: route.destination.0 });
     let (verbs, pd) = (devices::context(port.device)?.pointer(), devices::default_pd(port.device)?);
+    let lid = devices::context(port.device)?.device()?.port(port.number)?.lid.to_be();
     let path = ibv_sa_path_rec {
+        dlid: lid,
+        slid: lid,
         dgid,
         sgid,
         flow_label: route.flow_label.to_be(),

@@ -152,8 +152,10 @@ impl Tree {
             let Some(entry) = entry else { continue };
             let kind = if is_ethernet && !entry.is_roce_v1 { "RoCE v2" } else { "IB/RoCE v1" };
             self.file(&at, &format!("gid_attrs/types/{index}"), kind);
-            self.file(&at, &format!("gid_attrs/ndevs/{index}"), &entry.interface);
-            interface.get_or_insert(entry.interface);
+            if !entry.interface.is_empty() {
+                self.file(&at, &format!("gid_attrs/ndevs/{index}"), &entry.interface);
+                interface.get_or_insert(entry.interface);
+            }
         }
         let provider = |label: &str, library: &str, parameters: String| {
             format!(

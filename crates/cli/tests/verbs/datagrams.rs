@@ -25,10 +25,11 @@ fn over_ipv4_the_header_sits_at_offset_twenty_with_a_valid_checksum() {
     // rxe leaves the checksum unset in packets that stay on the host.
     under_verbatim_only(|| {
         let pair = Pair::ud();
-        pair.deliver(1, 100);
+        let wc = pair.deliver(1, 100);
         let header = pair.b.memory.read(20..GRH);
         let address = Ipv6Addr::from(pair.a.device.gid()).to_ipv4_mapped().unwrap().octets();
         assert_eq!((header[0], header[9]), (0x45, libc::IPPROTO_UDP as u8));
+        assert_eq!(wc.sl, 2, "UCX reads the IP version here");
         assert_eq!([&header[12..16], &header[16..20]], [address; 2]);
         let words: Vec<u32> =
             header.chunks(2).map(|w| u16::from_be_bytes([w[0], w[1]]).into()).collect();

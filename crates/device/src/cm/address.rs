@@ -65,7 +65,12 @@ impl PortSet {
 
 pub(super) fn address_vector(source: GidPlace, route: &Route) -> AddressVector {
     let negotiated = verbatim_proto::cm::Negotiated { route: *route, ..Default::default() };
-    AddressVector { port: source.port.number, ..negotiated.address_vector(source.index) }
+    // An InfiniBand port reaches only this host, where the peer has the same address.
+    AddressVector {
+        port: source.port.number,
+        dlid: source.lid.into(),
+        ..negotiated.address_vector(source.index)
+    }
 }
 
 impl CmId {
@@ -193,6 +198,7 @@ impl CmId {
         let mut route =
             resolve(&mut engine.port, &mut engine.fabric, place.port.device, &address)?.route;
         engine.after_change();
+        route.flow_label &= verbatim_wire::MASK_20;
         let interface = engine.port.entries().find(|(its, _)| *its == place);
         route.mtu = interface.map_or(route.mtu, |(_, entry)| entry.mtu.min(route.mtu));
         let entry = self.entry(engine);

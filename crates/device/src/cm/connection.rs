@@ -81,7 +81,7 @@ impl CmId {
             let connection = manager.state(self.id).zip(manager.negotiated(self.id));
             let entry = self.entry(engine);
             entry.check(entry.place.is_some(), "a particular address; resolve or bind one")?;
-            let GidPlace { port, index } = entry.place.unwrap_or_default();
+            let GidPlace { port, index, lid } = entry.place.unwrap_or_default();
             let change: Result<_, Refusal> = match connection {
                 _ if entry.transport == Transport::Ud => Ok(datagram_change(state, DATAGRAM_QKEY)),
                 Some((stage @ State::ReqSent, _)) if state != QpState::Init => {
@@ -101,6 +101,7 @@ impl CmId {
             };
             let mut change = change?;
             (change.attributes.port, change.attributes.address.port) = (port.number, port.number);
+            change.attributes.address.dlid = lid.into();
             Ok(change)
         })
     }

@@ -1,13 +1,14 @@
 //! The ports of all of a process's devices. Their GID tables follow the host's IP addresses.
 
 mod host;
+mod subnet;
 mod table;
 
 use std::time::Duration;
 
 use verbatim_proto::{AddressVector, Medium, Path, Refusal, Time};
 use verbatim_settings::{Settings, Transport};
-use verbatim_wire::{Gid, Route};
+use verbatim_wire::{Gid, LID_MOST, Lid, MASK_20, Route};
 
 use self::table::Port;
 use crate::system;
@@ -18,9 +19,10 @@ pub const PKEY: u16 = 0xffff;
 /// The tables are read again when asked about after this long.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GidEntry {
     pub gid: Gid,
+    /// Empty for an InfiniBand port's own GID.
     pub interface: String,
     pub interface_index: u32,
     /// The largest path MTU that fits the interface.
@@ -36,6 +38,8 @@ pub struct PortAttributes {
     /// In bytes.
     pub active_mtu: u16,
     pub gid_table_length: u32,
+    /// 0 unless the port is InfiniBand.
+    pub lid: u16,
     pub is_up: bool,
 }
 
@@ -52,6 +56,7 @@ pub struct PortId {
 pub struct GidPlace {
     pub port: PortId,
     pub index: u8,
+    pub lid: Lid,
 }
 
 #[derive(Debug)]
@@ -80,19 +85,23 @@ fn own_gids(host: &[GidEntry], ports: &[Port]) -> Vec<Gid> {
 impl PortSet {
     pub fn new(settings: &Settings) -> Result<Self, Refusal> {
         let (entries, mut ports, mut guids) = (host::addresses(), Vec::new(), Vec::new());
+        let mut lids = 1..=LID_MOST;
         for (device, described) in settings.devices.iter().enumerate() {
             let first = ports.len();
             for (number, port) in (1..).zip(&described.ports) {
                 let id = PortId { device, number };
-                ports.push(Port::new(
-                    id,
-                    described.transport,
-                    port,
-                    settings.card.as_ref(),
-                    &entries,
-                )?);
+                let lid = if described.transport == Transport::InfiniBand {
+                    lids.next()
+                } else {
+                    Some(0)
+                };
+                let lid =
+                    lid.ok_or(Refusal::Unsupported { feature: "over 125 InfiniBand ports" })?;
+                let card = settings.card.as_ref().filter(|_| lid == 0);
+                ports.push(Port::new(id, described.transport, lid, port, card, &entries)?);
             }
-            let mac = ports[first].entries().next().map(|(_, entry)| entry.mac);
+            let mut addresses = ports[first].entries().filter(|(_, it)| !it.interface.is_empty());
+            let mac = addresses.next().map(|(_, entry)| entry.mac);
             // Devices may share an interface, but not a GUID.
             guids.push(eui64(mac.unwrap_or_default()) ^ (device as u64) << 24);
         }
@@ -132,7 +141,7 @@ impl PortSet {
         self.ports.iter().flat_map(|port| {
             port.entries()
                 .filter(|(_, entry)| !entry.is_roce_v1)
-                .map(|(index, entry)| (GidPlace { port: port.id, index }, entry))
+                .map(|(index, entry)| (GidPlace { port: port.id, index, lid: port.lid }, entry))
         })
     }
 
@@ -162,7 +171,11 @@ impl PortSet {
         if port.transport == Transport::Roce && !address.is_global {
             return Err(Refusal::NeedsGid);
         }
-        let (index, to) = (address.sgid_index, address.dgid);
+        let (index, to) = if port.lid == 0 || address.is_global {
+            (address.sgid_index, address.dgid)
+        } else {
+            (0, subnet::destination(address)?)
+        };
         let entry = port.source(index)?.clone();
         let from = entry.gid;
         if to.is_unspecified() {
@@ -171,11 +184,12 @@ impl PortSet {
         if from.is_ipv4() != to.is_ipv4() {
             return Err(Refusal::MixedFamilies { index, from, to });
         }
-        let (active_mtu, medium) = (port.attributes().active_mtu, self.medium(to));
+        let (lid, active_mtu) = (port.lid, port.attributes().active_mtu);
+        let medium = if lid == 0 { self.medium(to) } else { Medium::Local };
         let route = Route {
             source: from,
             destination: to,
-            flow_label: address.flow_label & 0xf_ffff,
+            flow_label: address.flow_label & MASK_20,
             traffic_class: address.traffic_class,
             hop_limit: address.hop_limit,
             // The port's MTU is that of GID 0's interface.
@@ -189,6 +203,10 @@ impl PortSet {
                 remedy,
             });
         }
+        let route = match lid {
+            0 => route,
+            _ => subnet::route(route, lid, address.is_global, self.is_local(to))?,
+        };
         Ok((Path { route, medium }, entry))
     }
 }

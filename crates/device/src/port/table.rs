@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use verbatim_proto::Refusal;
 use verbatim_settings::card::{Card, Fact};
 use verbatim_settings::{PortSettings, Transport};
-use verbatim_wire::{Gid, MTU_MAX};
+use verbatim_wire::{Gid, Lid, MTU_MAX};
 
-use super::{GidEntry, PortAttributes, PortId, eui64};
+use super::{GidEntry, PortAttributes, PortId, eui64, subnet};
 
 /// The table is at least this long, and a `u8` indexes it.
 const TABLE_LEAST: usize = 32;
@@ -43,6 +43,7 @@ impl Layout {
 pub struct Port {
     pub id: PortId,
     pub transport: Transport,
+    pub lid: Lid,
     interface: Option<String>,
     /// `None` without `--like`.
     layout: Option<Layout>,
@@ -54,15 +55,18 @@ impl Port {
     pub fn new(
         id: PortId,
         transport: Transport,
+        lid: Lid,
         settings: &PortSettings,
         card: Option<&Card>,
         host: &[GidEntry],
     ) -> Result<Self, Refusal> {
         let interface = settings.interface.clone();
         let mut port =
-            Self { id, transport, interface, layout: card.map(Layout::of), table: Vec::new() };
+            Self { id, transport, lid, interface, layout: card.map(Layout::of), table: Vec::new() };
         port.follow(host);
-        if let (Some(name), true) = (&port.interface, port.table.is_empty()) {
+        if let (Some(name), true) =
+            (&port.interface, port.entries().all(|(_, it)| it.interface.is_empty()))
+        {
             let known: BTreeSet<_> = host.iter().map(|entry| &*entry.interface).collect();
             let known = Vec::from_iter(known).join(", ");
             return Err(Refusal::NoInterface { name: name.clone(), known });
@@ -76,6 +80,9 @@ impl Port {
         entries.retain(|entry| self.interface.as_ref().is_none_or(|name| entry.interface == *name));
         if let Some(layout) = self.layout {
             entries = layout.arrange(&entries);
+        }
+        if self.lid != 0 {
+            entries = subnet::entries(self.lid, entries);
         }
         for slot in &mut self.table {
             let kept = slot.as_ref().and_then(|old| {
@@ -93,6 +100,7 @@ impl Port {
 
     pub fn attributes(&self) -> PortAttributes {
         PortAttributes {
+            lid: self.lid.into(),
             active_mtu: self.entries().next().map_or(MTU_MAX, |(_, entry)| entry.mtu),
             gid_table_length: self.layout.map_or(self.table.len().max(TABLE_LEAST), |it| it.length)
                 as u32,

@@ -64,7 +64,7 @@ impl Record {
             is_global: !route.destination.is_unspecified(),
             dgid: route.destination,
             sgid_index: packed.sgid_index,
-            flow_label: route.flow_label,
+            flow_label: route.flow_label & verbatim_wire::MASK_20,
             hop_limit: route.hop_limit,
             traffic_class: route.traffic_class,
             dlid: packed.dlid,

@@ -1,6 +1,6 @@
 //! Placing the data of sends, writes and datagrams.
 
-use verbatim_wire::{GRH_LENGTH, Header, Operation, Position, Route};
+use verbatim_wire::{GRH_LENGTH, Header, Operation, Position, Route, Sender};
 
 use super::{Answer, Responder, Violation};
 use crate::adapter::Shared;
@@ -130,13 +130,13 @@ impl Responder {
         &mut self,
         (id, length): (u64, u32),
         operation: Operation,
-        header: &Header,
+        (header, sender): (&Header, Sender),
         context: &Context,
         shared: &mut Shared,
     ) {
         self.claimed = None;
         let is_write = operation == Operation::WriteWithImmediate;
-        let has_grh = context.spec.service == crate::Service::Ud;
+        let is_datagram = context.spec.service == crate::Service::Ud;
         let completion = Completion {
             id,
             status: Status::Success,
@@ -144,8 +144,8 @@ impl Responder {
             length,
             immediate: (operation != Operation::Send).then_some(header.immediate),
             qp_number: context.number,
-            source_qp: if has_grh { header.source_qp } else { context.attributes.dest_qp },
-            has_grh,
+            source_qp: if is_datagram { header.source_qp } else { context.attributes.dest_qp },
+            sender,
             invalidated: operation == Operation::SendWithInvalidate,
         };
         shared.complete(context.spec.receive_cq, (completion, None), header.has(Header::SOLICITED));
@@ -174,7 +174,8 @@ impl Responder {
         let placed = offset + length;
         if position.last {
             self.sequence.message = Message::None;
-            self.deliver((claimed.id, placed as u32), operation, packet.header, context, shared);
+            let from = (packet.header, Sender::of_message(packet.route));
+            self.deliver((claimed.id, placed as u32), operation, from, context, shared);
         } else {
             self.sequence.message = Message::Send { placed };
         }
@@ -224,7 +225,8 @@ impl Responder {
             Message::Write { next, left: left - length as u32, total }
         };
         if let Some(claimed) = claimed {
-            self.deliver((claimed.id, total), operation, header, context, shared);
+            let from = (header, Sender::of_message(packet.route));
+            self.deliver((claimed.id, total), operation, from, context, shared);
         }
         Ok(())
     }
@@ -247,10 +249,17 @@ impl Responder {
         self.open(claimed, (GRH_LENGTH, length), &mut back, shared)?;
         self.open(claimed, (0, GRH_LENGTH), &mut front, shared)?;
         let with_immediate = operation == Operation::SendWithImmediate;
-        scatter_bytes(memory, &front, &verbatim_wire::grh(packet.route, length, with_immediate));
+        let sender = Sender::of_datagram(packet.route);
+        if sender.has_grh() {
+            scatter_bytes(
+                memory,
+                &front,
+                &verbatim_wire::grh(packet.route, length, with_immediate),
+            );
+        }
         scatter(memory, &back, packet.payload);
         let received = (claimed.id, (GRH_LENGTH + length) as u32);
-        self.deliver(received, operation, packet.header, context, shared);
+        self.deliver(received, operation, (packet.header, sender), context, shared);
         Ok(())
     }
 }
