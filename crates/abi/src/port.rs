@@ -128,7 +128,7 @@ extern "C" fn ibv_query_gid_type(
     })
 }
 
-pub fn gid_type(device: &Device, entry: &GidEntry) -> u32 {
+fn gid_type(device: &Device, entry: &GidEntry) -> u32 {
     match device.description().transport {
         Transport::Roce if entry.is_roce_v1 => IBV_GID_TYPE_ROCE_V1,
         Transport::Roce => IBV_GID_TYPE_ROCE_V2,

@@ -10,6 +10,7 @@
 
 pub mod cm;
 mod guest;
+pub mod mpi;
 mod network;
 mod pair;
 mod place;
@@ -18,6 +19,7 @@ mod process;
 mod seccomp;
 mod stage;
 pub mod stock;
+pub mod ucx;
 
 pub use guest::Guest;
 pub use network::{Host, Lan};

@@ -67,9 +67,11 @@ impl Running {
 
     /// Waits until the program has written `text` to either stream.
     pub fn wait_for_text(&mut self, text: &str) -> Result<()> {
-        self.wait_until(&format!("the text {text:?}"), |program| {
-            program.output().is_ok_and(|output| output.mentions(text))
-        })
+        self.wait_until(&format!("the text {text:?}"), |program| program.has_printed(text))
+    }
+
+    pub fn has_printed(&self, text: &str) -> bool {
+        [&self.stdout, &self.stderr].into_iter().flat_map(text_of).any(|all| all.contains(text))
     }
 
     /// Whether a TCP listener or an unconnected UDP socket has `port`, in this program's network.

@@ -47,6 +47,15 @@ impl Verbatim {
         Ok(copy)
     }
 
+    /// Copies a folder beside it, and gives the copy's path.
+    pub fn add_folder(&self, folder: &Path) -> Result<PathBuf> {
+        let copy = self.folder.path().join(folder.file_name().context("no folder name")?);
+        let owner = Place { user: User::Owner, ..Place::default() };
+        let line = ["cp".as_ref(), "--archive".as_ref(), folder.as_os_str(), copy.as_os_str()];
+        owner.start(&line)?.finish(PATIENCE)?.success()?;
+        Ok(copy)
+    }
+
     pub fn program(&self) -> &Path {
         &self.program
     }

@@ -14,6 +14,12 @@ macro_rules! c_types {
                 $(pub $field: $type,)*
             }
 
+            impl $name {
+                /// Each field's name and offset.
+                pub const FIELDS: &[(&str, usize)] =
+                    &[$((stringify!($field), std::mem::offset_of!($name, $field))),*];
+            }
+
             impl Default for $name {
                 fn default() -> Self {
                     // SAFETY: every field is an integer, a raw pointer, an optional function or

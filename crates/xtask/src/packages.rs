@@ -1,7 +1,5 @@
 //! The outside programs that tests and benchmarks use.
 
-use std::env;
-use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -11,24 +9,33 @@ use crate::workspace::run;
 /// Debian packages for the tests and linters.
 pub const FOR_TESTS: &[&str] = &[
     "busybox-static",
+    "cmake",
     "cpio",
+    "dapl2-utils",
     "ethtool",
+    "fio",
     "gcc",
     "gcc-12",
     "git",
     "ibverbs-providers",
     "ibverbs-utils",
+    "infiniband-diags",
     "iproute2",
     "kmod",
     "libc6-dev",
+    "libclang-dev",
     "libelf1",
+    "libfabric-bin",
     "libibverbs-dev",
     "librdmacm-dev",
     "make",
     "nftables",
+    "openmpi-bin",
     "perftest",
     "python3-pyverbs",
+    "python3",
     "qemu-system-x86",
+    "qperf",
     "rdmacm-utils",
     "shellcheck",
     "tshark",
@@ -38,8 +45,16 @@ pub const FOR_TESTS: &[&str] = &[
 ];
 
 /// Debian packages for the benchmark.
-pub const FOR_BENCHMARKS: &[&str] =
-    &["ethtool", "iperf3", "iproute2", "nftables", "perftest", "rdmacm-utils", "util-linux"];
+pub const FOR_BENCHMARKS: &[&str] = &[
+    "ethtool",
+    "iperf3",
+    "iproute2",
+    "nftables",
+    "openmpi-bin",
+    "perftest",
+    "rdmacm-utils",
+    "util-linux",
+];
 
 /// Installs those of the packages that are missing.
 pub fn install(packages: &[&str]) -> Result<()> {
@@ -68,27 +83,4 @@ fn apt_get() -> Command {
         Command::new(if rustix::process::geteuid().is_root() { "env" } else { "sudo" });
     command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
     command
-}
-
-/// The folder with conda-forge's UCX, which is installed on first use. Debian's is years older.
-pub fn ucx() -> Result<PathBuf> {
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
-    let cache =
-        cache.or_else(|| Some(env::home_dir()?.join(".cache"))).context("HOME is not set")?;
-    let prefix = cache.join("verbatim/ucx");
-    if !prefix.join("bin/ucx_perftest").exists() {
-        run(Command::new("micromamba")
-            .args([
-                "create",
-                "--yes",
-                "--override-channels",
-                "--channel",
-                "conda-forge",
-                "--prefix",
-            ])
-            .arg(&prefix)
-            .arg("ucx"))
-        .context("comparing with UCX needs micromamba, which installs it from conda-forge")?;
-    }
-    Ok(prefix.join("bin"))
 }

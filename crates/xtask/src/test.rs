@@ -21,6 +21,8 @@ pub enum Part {
     Loom,
     /// `cargo install`, and the installed program
     Install,
+    /// The example for Rust users
+    Example,
 }
 
 /// Runs the parts, or all of them, going on after a failure.
@@ -34,6 +36,7 @@ pub fn run(parts: &[Part]) -> Result<()> {
             Part::Wire => wire(),
             Part::Loom => loom(),
             Part::Install => install(),
+            Part::Example => example(),
         };
         match result {
             Ok(()) => eprintln!("{part:?}: passed in {:.0?}", start.elapsed()),
@@ -83,6 +86,25 @@ fn install() -> Result<()> {
     let mut cases = stock::cases();
     cases.retain(|case| !case.is_sweep());
     stock::run_all(&cases, &Setup::both(verbatim.place()), stock::AT_ONCE)
+}
+
+/// The example is a workspace of its own, so it is linted here too.
+fn example() -> Result<()> {
+    let folder = target()?.join("example");
+    let in_example = |line: &str| {
+        let mut command = cargo(line);
+        command.current_dir(root().join("examples/sideway")).env("CARGO_TARGET_DIR", &folder);
+        workspace::run(&mut command)
+    };
+    ["fmt --check", "clippy --locked -- --deny warnings", "build --locked"]
+        .into_iter()
+        .try_for_each(in_example)?;
+    workspace::run(&mut cargo("build --locked --package verbatim-rdma"))?;
+    let verbatim = Verbatim::stage(target()?.join("debug/verbatim"))?;
+    let program = verbatim.add(folder.join("debug/sideway-example"))?;
+    let output = verbatim.place().start(&[program])?.finish(verbatim_lab::PATIENCE)?.success()?;
+    ensure!(output.mentions("sent, wrote and read") && output.stderr.is_empty(), "{output}");
+    Ok(())
 }
 
 /// Commits the working tree to a new repository, so that uncommitted work is tested too.

@@ -3,6 +3,8 @@
 mod bench;
 mod cards;
 mod devices;
+mod infiniband;
+mod middleware;
 mod pairs;
 mod rdma_core;
 mod view;

@@ -83,6 +83,13 @@ fn counters_keep_the_traffic_of_programs_that_have_ended() -> Result<()> {
 }
 
 #[test]
+fn reading_the_view_draws_no_report_of_faults() -> Result<()> {
+    let place = Place { options: words("--seed 1 --fault drop,rate=0.5"), ..verbatim()?.place() };
+    assert_eq!(shell(&place, "cat $port/state")?, "4: ACTIVE");
+    Ok(())
+}
+
+#[test]
 fn ibstat_shows_the_port() -> Result<()> {
     let seen = shell(&verbatim()?.place(), "ibstat vb0")?;
     for phrase in ["CA 'vb0'", "State: Active", "Rate: 100", "Link layer: Ethernet"] {

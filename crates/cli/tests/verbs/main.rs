@@ -25,6 +25,8 @@ mod special_memory;
 mod states;
 mod status;
 mod strictness;
+mod subnet;
+mod table;
 mod threads;
 mod transfers;
 mod windows;

@@ -5,10 +5,11 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use verbatim_lab::cm::cmtime;
 use verbatim_lab::stock::perftest_rows;
-use verbatim_lab::{Host, Lan, PATIENCE, Pair, Place, Setup, User, Verbatim, cores, words};
+use verbatim_lab::{
+    Host, Lan, PATIENCE, Pair, Place, Setup, User, Verbatim, cores, mpi, ucx, words,
+};
 
 use crate::limits::Limit;
-use crate::packages;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unit {
@@ -92,6 +93,8 @@ pub enum Probe {
         size: usize,
         iterations: usize,
     },
+    /// Open MPI's latency for 8 bytes, over these transports of UCX.
+    Mpi(&'static str),
     /// One TCP stream.
     Iperf,
     Limit(Limit),
@@ -110,6 +113,8 @@ impl Probe {
             Self::Ucx { test, .. } => format!("UCX {test}"),
             Self::Calls { extended: true, .. } => "extended calls".into(),
             Self::Calls { extended: false, .. } => "plain calls".into(),
+            Self::Mpi(mpi::OVER_VERBS) => "verbatim".into(),
+            Self::Mpi(transports) => format!("MPI over {transports}"),
             Self::Iperf => "iperf3".into(),
             Self::Limit(limit) => limit.name(),
             Self::Baseline { label, .. } => (*label).into(),
@@ -140,7 +145,7 @@ impl Bench {
         let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease")?;
         let (model, kernel) = (model.unwrap_or(std::env::consts::ARCH), kernel.trim());
         let owner = Place { user: User::Owner, ..Place::default() };
-        let info = owner.start(&[packages::ucx()?.join("ucx_info"), "-v".into()])?;
+        let info = owner.start(&[ucx::prefix()?.join("bin/ucx_info"), "-v".into()])?;
         let info = info.finish(PATIENCE)?.success()?.stdout;
         let ucx = info.lines().next().and_then(|it| it.rsplit(' ').next()).unwrap_or_default();
         Ok(format!("{model}, cores {:?}, Linux {kernel}, UCX {ucx}", self.cores))
@@ -183,7 +188,7 @@ impl Bench {
                 figure_in(&report, operation, unit)
             }
             &Probe::Ucx { test, size, iterations } => {
-                let mut line = vec![packages::ucx()?.join("ucx_perftest").display().to_string()];
+                let mut line = vec![ucx::prefix()?.join("bin/ucx_perftest").display().to_string()];
                 let warm_up = iterations / 10;
                 line.extend(words(&format!(
                     "-t {test} -s {size} -n {iterations} -w {warm_up} -f -v"
@@ -192,6 +197,13 @@ impl Bench {
                 let place =
                     Place { user: User::Owner, environment: ucx_settings(conditions), ..plain };
                 ucx_figure(&run(place, Pair::symmetric(line))?, size, unit)
+            }
+            Probe::Mpi(transports) => {
+                // Open MPI passes over UCX unless it finds a card there.
+                let options = "-np 2 --oversubscribe --mca opal_common_ucx_tls any";
+                let line = mpi::line(&self.verbatim, options, transports, "200000")?;
+                let place = Place { verbatim: Some(self.verbatim.clone()), ..plain };
+                number_after(&place.start(&line)?.finish(PATIENCE)?.success()?.stdout, "latency")
             }
             Probe::Iperf => {
                 let server = words("iperf3 --server --one-off --bind {server} --port {port}");

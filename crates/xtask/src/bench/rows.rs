@@ -1,5 +1,7 @@
 //! What is measured, and what it is held to.
 
+use verbatim_lab::mpi;
+
 use super::probe::{Conditions, Network, Probe, Unit};
 use crate::limits::Limit;
 
@@ -83,6 +85,10 @@ pub fn all() -> Vec<Row> {
     }
     rows.extend([10_000, 25_000].map(connections));
     rows.extend(other_verbs());
+    rows.push(
+        Row::new("mpi/send-lat-8", Unit::Microseconds, Probe::Mpi(mpi::OVER_VERBS))
+            .beside(Probe::Mpi("sm,self"), Target::NONE),
+    );
     rows.extend(sweep());
     rows.extend(limits());
     rows
