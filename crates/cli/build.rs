@@ -31,8 +31,7 @@ const CM: &str = "librdmacm.so.1";
 const PRIVATE_TAGS: RangeInclusive<u32> = 22..=99;
 
 /// Rust's own symbols. `local: *` would also hide the exports that have no version.
-const HIDDEN: &str =
-    "_R*; _ZN*; rust_*; __rust*; anon.*; DW.*; __bss_start; _edata; _end; verbatim_hook_*;";
+const HIDDEN: &str = "_R*; _ZN*; rust_*; __rust*; anon.*; DW.*; __bss_start; _edata; _end; verbatim_hook_*; __wrap_*;";
 
 fn main() {
     let out = PathBuf::from(variable("OUT_DIR"));
@@ -119,6 +118,7 @@ fn link_verbs(out: &Path, archive: &Path) {
         .args(PRIVATE_TAGS.map(register))
         .args(PATH_CALLS.iter().map(hook))
         .arg("-Wl,--undefined,verbatim_hook_load,-init,verbatim_hook_load")
+        .arg("-Wl,--wrap,close,--undefined,__wrap_close")
         .arg(archive)
         .arg("-Wl,--gc-sections,--strip-debug,--no-undefined-version,-Bsymbolic-functions")
         // The progress thread and the fork handlers outlive any dlclose.

@@ -147,6 +147,14 @@ pub fn blocking(
     }
 }
 
+/// The linker sends this library's own calls of `close` here. libc's is a cancellation point, and
+/// descriptors are dropped in the middle of calls, where unwinding would abort the process.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __wrap_close(fd: c_int) -> c_int {
+    // SAFETY: the caller owns the descriptor.
+    unsafe { libc::syscall(libc::SYS_close, fd) as c_int }
+}
+
 #[cold]
 #[inline(never)]
 pub fn refuse(name: &'static str, refusal: Refusal, creates: bool) -> c_int {

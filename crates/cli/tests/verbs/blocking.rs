@@ -86,6 +86,33 @@ fn a_thread_waiting_for_an_event_can_be_cancelled() {
 }
 
 #[test]
+fn a_cancellation_stays_pending_through_calls_that_do_not_wait() {
+    unsafe extern "C" {
+        fn pthread_setcancelstate(state: i32, old: *mut i32) -> i32;
+    }
+    const DISABLE: i32 = 1;
+    under_verbatim_only(|| {
+        // Loading is the test's own business, and has cancellation points.
+        let _ = (verbs(), rdmacm());
+        let thread = std::thread::spawn(|| {
+            // SAFETY: nothing below is a cancellation point, so the thread never unwinds.
+            unsafe { libc::pthread_cancel(libc::pthread_self()) };
+            let pair = Pair::rc();
+            pair.b.receive(1);
+            pair.a.qp.post(pair.message(1, 8));
+            while pair.b.receives.poll(1).is_empty() {}
+            [pair.a, pair.b].into_iter().for_each(End::close);
+            let channel = CmChannel::open();
+            channel.listener(RDMA_PS_TCP).destroy();
+            channel.close();
+            // SAFETY: it changes only this thread's state.
+            unsafe { pthread_setcancelstate(DISABLE, &mut 0) }
+        });
+        assert_eq!(thread.join().unwrap(), 0);
+    });
+}
+
+#[test]
 fn threads_of_the_library_take_none_of_the_programs_signals() {
     under_verbatim(|| {
         let tasks =
