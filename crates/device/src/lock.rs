@@ -164,6 +164,8 @@ impl<T> Lock<T> {
     /// Forgets the threads that a fork left behind.
     pub fn forget_waiters(&self) {
         self.waiting.store(0, Relaxed);
+        // An evicted thread may have been touching its flag, and a new one can get its address.
+        self.inside.iter().for_each(|inside| inside.0.store(false, Relaxed));
     }
 
     #[inline(never)]
@@ -225,6 +227,17 @@ impl<T> DerefMut for Guard<'_, T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_flag_left_set_at_a_fork_does_not_shut_out_the_seats_next_thread() {
+        let lock = Lock::new(());
+        lock.allow_residents();
+        lock.inside[0].0.store(true, Relaxed);
+        lock.forget_waiters();
+        assert!(!lock.inside[0].0.load(Relaxed));
+        (0..=STREAK_TO_RESIDE).for_each(|_| drop(lock.lock()));
+        assert!(matches!(lock.lock().entry, Entry::Resident(_)));
+    }
 
     #[test]
     fn no_increment_is_lost_while_residents_come_and_go() {
