@@ -8,6 +8,7 @@ mod blocking;
 mod channels;
 mod completion_queues;
 mod datagrams;
+mod descriptors;
 mod errors;
 mod explanations;
 mod fork;

@@ -148,8 +148,7 @@ impl Engine {
         let Some(Running { gsi, block }) = self.cm.running.as_deref_mut() else { return };
         let now = system::now();
         self.cm.has_input = false;
-        let (fabric, reporter) = (&mut self.fabric, &*self.reporter);
-        let mut link = GsiLink { fabric, own_block: *block, reporter };
+        let mut link = GsiLink { fabric: &mut self.fabric, own_block: *block };
         gsi.drive(now, &mut link, |route| self.port.medium(route.destination));
         self.fabric.flush();
         if let Some(signal) = gsi.poll_restart() {

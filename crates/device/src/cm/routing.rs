@@ -10,8 +10,6 @@ use verbatim_wire::mad::{MAD_SIZE, Mad, Message};
 use crate::fabric::Fabric;
 use crate::local::{BLOCK_BITS, LocalLink, Name, Scope};
 use crate::memory::RawPayload;
-use crate::report::Reporter;
-use crate::system;
 
 /// A communication id starts with the same bits as its owner's queue pair numbers.
 const ID_BITS: u32 = BLOCK_BITS + 8;
@@ -51,7 +49,6 @@ pub fn sender(packet: &Incoming<'_, RawPayload>) -> Option<u32> {
 pub struct GsiLink<'a> {
     pub fabric: &'a mut Fabric,
     pub own_block: u32,
-    pub reporter: &'a Reporter,
 }
 
 impl Link for GsiLink<'_> {
@@ -66,11 +63,8 @@ impl Link for GsiLink<'_> {
         let Ok(mad) = Mad::parse(bytes) else { return Ok(()) };
         match owner(&mut self.fabric.local, &mad.message) {
             Ok(name) => self.fabric.send_to(name.unwrap_or(Name::Block(self.own_block)), packet),
-            Err(errno) => {
-                let refusal = system::refusal("reach a process on this host")(errno);
-                self.reporter.say("gsi send", format_args!("{refusal}"));
-                Ok(())
-            }
+            // The link has said why, and the datagram will be sent again.
+            Err(_) => Ok(()),
         }
     }
 }

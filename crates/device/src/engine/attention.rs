@@ -297,7 +297,7 @@ impl Engine {
         let lapsed = std::mem::take(&mut self.duty.is_leased);
         self.duty.spins_for_events &= !lapsed;
         self.duty.alarm.take_if(|alarm| *alarm <= now);
-        self.fabric.local.retry_listeners(&self.reporter);
+        self.fabric.local.retry_listeners(&mut self.random, &self.reporter);
         let found = self.step();
         self.bury_the_dead();
         self.run_timers(now);

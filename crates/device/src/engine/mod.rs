@@ -79,7 +79,7 @@ impl Engine {
         let tap = || self.capture.as_ref().map(|file| Tap::new(file, &self.reporter));
         (self.fabric.intake.tap, self.fabric.udp.sender.tap) = (tap(), tap());
         self.fabric.intake.counters = Counters::open(self.folder.as_deref());
-        self.fabric.local.start(reactor.clone());
+        self.fabric.local.start(reactor.clone(), self.reporter.clone());
         self.fabric.udp.start(reactor.clone());
         self.open_control(reactor.clone());
         self.duty.start(reactor);

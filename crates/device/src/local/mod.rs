@@ -35,6 +35,8 @@ use self::receive::Receivers;
 pub use self::segment::{Mapping, PAYLOAD_MOST, Shareable};
 pub use self::socket::PeerSocket;
 use crate::reactor::{Reactor, Token};
+use crate::report::Reporter;
+use crate::system;
 
 /// A name that this process holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +46,7 @@ pub struct Claim(usize, Name);
 pub struct LocalLink {
     /// `None` until the progress thread runs.
     reactor: Option<Arc<Reactor>>,
+    reporter: Option<Arc<Reporter>>,
     listeners: Slab<OwnedFd>,
     /// The names held that packets from the wire are steered by, with their keys.
     steered: Vec<(Name, u32)>,
@@ -62,8 +65,8 @@ pub struct LocalLink {
 }
 
 impl LocalLink {
-    pub fn start(&mut self, reactor: Arc<Reactor>) {
-        self.reactor = Some(reactor);
+    pub fn start(&mut self, reactor: Arc<Reactor>, reporter: Arc<Reporter>) {
+        (self.reactor, self.reporter) = (Some(reactor), Some(reporter));
     }
 
     fn reactor(&self) -> Result<&Reactor, Errno> {
@@ -127,7 +130,19 @@ impl LocalLink {
 
     #[cold]
     fn connect(&mut self, name: Name) -> Result<usize, Errno> {
-        let (ring, key) = (Outbound::connect(name)?, self.outbound.vacant_key());
+        let connected =
+            name.connect().and_then(|socket| self.add_ring(name, PeerSocket::new(socket)));
+        if let (Err(errno), Some(reporter)) = (connected, &self.reporter)
+            && !matches!(errno, Errno::CONNREFUSED | Errno::CONNRESET | Errno::PIPE)
+        {
+            let refusal = system::refusal("reach a process on this host")(errno);
+            reporter.say("reach", format_args!("{refusal}"));
+        }
+        connected
+    }
+
+    fn add_ring(&mut self, name: Name, socket: PeerSocket) -> Result<usize, Errno> {
+        let (ring, key) = (Outbound::offer(name, socket)?, self.outbound.vacant_key());
         self.reactor()?.watch(&ring.socket, Token::Outbound(key as u32))?;
         self.by_name.insert(name, key);
         Ok(self.outbound.insert(ring))

@@ -78,8 +78,8 @@ pub struct Outbound {
 }
 
 impl Outbound {
-    pub fn connect(name: Name) -> rustix::io::Result<Self> {
-        let socket = PeerSocket::new(name.connect()?);
+    /// Passes a new ring to the holder of `name`.
+    pub fn offer(name: Name, socket: PeerSocket) -> rustix::io::Result<Self> {
         let (segment, fd) = Mapping::create()?;
         socket.greet(fd.as_fd())?;
         let mut copier = Copier::default();

@@ -91,10 +91,17 @@ impl LocalLink {
         receivers.accept_failed = true;
     }
 
-    pub fn retry_listeners(&mut self, reporter: &Reporter) {
-        if std::mem::take(&mut self.receivers.accept_failed) {
-            let keys: Vec<_> = self.listeners.iter().map(|(key, _)| key as u32).collect();
-            keys.into_iter().for_each(|key| self.on_listener(key, reporter));
+    /// Takes on the connections and rings that had to wait. To be called on the progress thread.
+    pub fn retry_listeners(&mut self, random: &mut impl RngCore, reporter: &Reporter) {
+        if !std::mem::take(&mut self.receivers.accept_failed) {
+            return;
+        }
+        let keys: Vec<_> = self.listeners.iter().map(|(key, _)| key as u32).collect();
+        keys.into_iter().for_each(|key| self.on_listener(key, reporter));
+        let connections = self.receivers.connections.iter();
+        let greeting = connections.filter(|(_, it)| matches!(it, Connection::Greeting(_)));
+        for key in greeting.map(|(key, _)| key as u32).collect::<Vec<_>>() {
+            self.on_inbound(key, random, reporter);
         }
     }
 
@@ -125,6 +132,13 @@ impl LocalLink {
                 );
                 return self.close(key);
             }
+            // Hanging up would lose what is in the ring, and tell its writer that this process died.
+            Err(Errno::MFILE) => {
+                let socket = receivers.connections[key].socket();
+                self.reactor.iter().for_each(|reactor| reactor.unwatch(socket));
+                receivers.accept_failed = true;
+                return complain(Errno::MFILE, reporter);
+            }
             Err(errno) => Err(errno),
         };
         match segment {
@@ -133,6 +147,10 @@ impl LocalLink {
                 let Connection::Greeting(socket) = receivers.connections.remove(key) else {
                     return;
                 };
+                // It is still watched, unless it had to wait for a descriptor.
+                if let Some(reactor) = &self.reactor {
+                    let _ = reactor.watch(&socket, Token::Inbound(key as u32));
+                }
                 let ring = Inbound::new(socket, segment, random.next_u64());
                 ring.tell_home(self.home);
                 ring.announce(if receivers.polling {
@@ -152,12 +170,7 @@ impl LocalLink {
     /// Takes on every ring that has been offered so far. To be called on the progress thread.
     pub fn catch_up(&mut self, random: &mut impl RngCore, reporter: &Reporter) {
         self.receivers.accept_failed = true;
-        self.retry_listeners(reporter);
-        let connections = self.receivers.connections.iter();
-        let greeting = connections.filter(|(_, it)| matches!(it, Connection::Greeting(_)));
-        for key in greeting.map(|(key, _)| key as u32).collect::<Vec<_>>() {
-            self.on_inbound(key, random, reporter);
-        }
+        self.retry_listeners(random, reporter);
     }
 
     pub(super) fn close_accepted_from(&mut self, listener: usize) {

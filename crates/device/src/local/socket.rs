@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::io::{Errno, Result};
 use rustix::net::{
-    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
 };
 
@@ -47,21 +47,28 @@ impl PeerSocket {
         net::sendmsg(&self.fd, &[IoSlice::new(HELLO)], &mut control, AT_ONCE).map(drop)
     }
 
+    /// With no descriptor free it fails with `EMFILE`, and leaves the greeting for another try.
     pub fn take_greeting(&self) -> Result<Greeting> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let (mut control, mut text) = (RecvAncillaryBuffer::new(&mut space), [0; 64]);
-        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-        match net::recvmsg(&self.fd, &mut [IoSliceMut::new(&mut text)], &mut control, flags) {
-            Err(Errno::AGAIN) => Ok(Greeting::NotYet),
-            Err(errno) => Err(errno),
-            Ok(message) if message.bytes == 0 => Err(Errno::CONNRESET),
-            Ok(message) if &text[..message.bytes] != HELLO => Ok(Greeting::OtherVersion),
-            Ok(_) => match control.drain().next() {
-                Some(RecvAncillaryMessage::ScmRights(mut rights)) => {
-                    rights.next().map(Greeting::Ring).ok_or(Errno::MFILE)
-                }
-                _ => Err(Errno::MFILE),
-            },
+        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC | RecvFlags::PEEK;
+        let message =
+            match net::recvmsg(&self.fd, &mut [IoSliceMut::new(&mut text)], &mut control, flags) {
+                Err(Errno::AGAIN) => return Ok(Greeting::NotYet),
+                message => message?,
+            };
+        let ring = match control.drain().next() {
+            Some(RecvAncillaryMessage::ScmRights(mut rights)) => rights.next(),
+            _ => None,
+        };
+        match ring {
+            _ if message.bytes == 0 => Err(Errno::CONNRESET),
+            _ if &text[..message.bytes] != HELLO => Ok(Greeting::OtherVersion),
+            Some(ring) => {
+                net::recv(&self.fd, &mut text, RecvFlags::DONTWAIT).map(|_| Greeting::Ring(ring))
+            }
+            None if message.flags.contains(ReturnFlags::CTRUNC) => Err(Errno::MFILE),
+            None => Err(Errno::PROTO),
         }
     }
 
