@@ -30,6 +30,7 @@ pub fn refusal(action: &'static str) -> impl Fn(Errno) -> Refusal {
             Errno::MFILE | Errno::NFILE => "close some descriptors or raise `ulimit -n`",
             Errno::NOMEM | Errno::NOBUFS => "free some memory",
             Errno::AGAIN => "raise `ulimit -u` or free some memory",
+            Errno::USERS => "at most 256 peers may be other users', so run them as one user",
             _ => "check what the sandbox or security policy allows",
         };
         Refusal::System { action, errno: errno.raw_os_error(), remedy }

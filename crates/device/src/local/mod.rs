@@ -38,6 +38,9 @@ use crate::reactor::{Reactor, Token};
 use crate::report::Reporter;
 use crate::system;
 
+/// Other users' processes may have this many of our descriptors, in each direction.
+const STRANGERS_MOST: usize = 256;
+
 /// A name that this process holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Claim(usize, Name);
@@ -142,6 +145,11 @@ impl LocalLink {
     }
 
     fn add_ring(&mut self, name: Name, socket: PeerSocket) -> Result<usize, Errno> {
+        // Packets name where their answers go, so a peer chooses whom this process connects to.
+        let strangers = self.outbound.iter().filter(|(_, ring)| !ring.socket.same_user);
+        if !socket.same_user && strangers.count() >= STRANGERS_MOST {
+            return Err(Errno::USERS);
+        }
         let (ring, key) = (Outbound::offer(name, socket)?, self.outbound.vacant_key());
         self.reactor()?.watch(&ring.socket, Token::Outbound(key as u32))?;
         self.by_name.insert(name, key);
@@ -224,5 +232,27 @@ impl LocalLink {
         self.reactor().ok()?.unwatch(&ring.socket);
         self.by_name.remove(&ring.name);
         Some(ring.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+
+    use super::*;
+
+    #[test]
+    fn rings_to_other_users_are_limited_and_leave_room_for_this_users() {
+        let mut link = LocalLink::default();
+        link.start(Arc::new(Reactor::new().unwrap()), Arc::new(Reporter::new(true)));
+        let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(1);
+        let name = Name::of_qp(Numbers::default().take(&mut link, &mut random).unwrap());
+        let mut add = |same_user| {
+            let mut socket = PeerSocket::new(name.connect().unwrap());
+            socket.same_user = same_user;
+            link.add_ring(name, socket).map(drop)
+        };
+        (0..STRANGERS_MOST).for_each(|_| add(false).unwrap());
+        assert_eq!((add(false), add(true)), (Err(Errno::USERS), Ok(())));
     }
 }

@@ -8,17 +8,14 @@ use slab::Slab;
 use verbatim_proto::Time;
 use verbatim_ring::Attention;
 
-use super::LocalLink;
 use super::inbound::{Corrupt, Inbound};
 use super::segment::{LINES, Mapping};
 use super::socket::{Greeting, PeerSocket};
+use super::{LocalLink, STRANGERS_MOST};
 use crate::fabric::Delivery;
 use crate::reactor::Token;
 use crate::report::Reporter;
 use crate::system;
-
-/// Other users' processes may hold this many of our descriptors.
-const STRANGERS_MOST: usize = 256;
 
 #[derive(Debug)]
 enum Connection {
@@ -76,6 +73,8 @@ impl LocalLink {
                     receivers.strangers += usize::from(!socket.same_user);
                     let connection = receivers.connections.insert(Connection::Greeting(socket));
                     receivers.listeners.insert(connection, key as usize);
+                } else {
+                    complain(Errno::USERS, reporter);
                 }
                 Ok(())
             });
@@ -251,7 +250,7 @@ impl LocalLink {
 }
 
 fn complain(errno: Errno, reporter: &Reporter) {
-    if matches!(errno, Errno::MFILE | Errno::NFILE | Errno::NOMEM) {
+    if matches!(errno, Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::USERS) {
         let refusal = system::refusal("take a connection from a process on this host")(errno);
         reporter.say("accept", format_args!("{refusal}"));
     }
