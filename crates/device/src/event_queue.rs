@@ -1,6 +1,6 @@
 //! Events for the program, behind a descriptor that is readable while there are any.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
@@ -11,19 +11,29 @@ use verbatim_proto::Refusal;
 
 use crate::{cancellable, system};
 
+/// An event, which goes when the object that it is about does.
+pub trait About {
+    type Subject: Copy + Ord;
+
+    fn subject(&self) -> Self::Subject;
+}
+
 /// The descriptor is written when the queue stops being empty and read when it empties, so a burst
 /// of events costs two system calls.
 #[derive(Debug)]
-pub struct EventQueue<T> {
-    events: VecDeque<T>,
+pub struct EventQueue<T: About> {
+    /// By number, so that an object's can leave from the middle of a long queue.
+    events: BTreeMap<u64, T>,
+    numbers: BTreeSet<(T::Subject, u64)>,
+    last_number: u64,
     fd: OwnedFd,
 }
 
-impl<T> EventQueue<T> {
+impl<T: About> EventQueue<T> {
     pub fn new() -> Result<Self, Refusal> {
         let fd = eventfd(0, EventfdFlags::CLOEXEC)
             .map_err(system::refusal("create an event descriptor"))?;
-        Ok(Self { events: VecDeque::new(), fd })
+        Ok(Self { events: BTreeMap::new(), numbers: BTreeSet::new(), last_number: 0, fd })
     }
 
     pub fn fd(&self) -> RawFd {
@@ -40,7 +50,9 @@ impl<T> EventQueue<T> {
     }
 
     pub fn push(&mut self, event: T) {
-        self.events.push_back(event);
+        self.last_number += 1;
+        self.numbers.insert((event.subject(), self.last_number));
+        self.events.insert(self.last_number, event);
         if self.events.len() == 1 {
             self.signal();
         }
@@ -48,7 +60,8 @@ impl<T> EventQueue<T> {
 
     /// `woken` says that the caller has just returned from [`wait_for_event`], which took the signal.
     pub fn pop(&mut self, woken: bool) -> Option<T> {
-        let event = self.events.pop_front()?;
+        let (number, event) = self.events.pop_first()?;
+        self.numbers.remove(&(event.subject(), number));
         match (self.events.is_empty(), woken) {
             (true, _) => self.clear_signal(),
             (false, true) => self.signal(),
@@ -57,18 +70,23 @@ impl<T> EventQueue<T> {
         Some(event)
     }
 
-    pub fn retain(&mut self, keep: impl FnMut(&T) -> bool) {
-        if !self.events.is_empty() {
-            self.events.retain(keep);
-            if self.events.is_empty() {
-                self.clear_signal();
-            }
+    /// Takes out the events about `subject`, in order.
+    pub fn withdraw(&mut self, subject: T::Subject) -> Vec<T> {
+        let mut withdrawn = Vec::new();
+        while let Some(&entry) = self.numbers.range((subject, 0)..=(subject, u64::MAX)).next() {
+            self.numbers.remove(&entry);
+            withdrawn.extend(self.events.remove(&entry.1));
         }
+        if !withdrawn.is_empty() && self.events.is_empty() {
+            self.clear_signal();
+        }
+        withdrawn
     }
 
     /// Gives a forked child an empty queue of its own, under the same descriptor number.
     pub fn part_from_parent(&mut self) {
         self.events.clear();
+        self.numbers.clear();
         if let (Ok(fresh), Ok(flags)) = (eventfd(0, EventfdFlags::CLOEXEC), fcntl_getfl(&self.fd)) {
             let _ = fcntl_setfl(&fresh, flags)
                 .and_then(|()| dup3(fresh, &mut self.fd, DupFlags::CLOEXEC));
@@ -97,4 +115,29 @@ pub fn wait_for_event(fd: RawFd) -> io::Result<()> {
     // SAFETY: the buffer has the eight bytes asked for.
     let read = unsafe { cancellable::read(fd, (&raw mut count).cast(), 8) };
     if read < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl About for (u8, u8) {
+        type Subject = u8;
+
+        fn subject(&self) -> u8 {
+            self.0
+        }
+    }
+
+    #[test]
+    fn withdrawing_takes_one_subjects_events_and_keeps_the_order_of_the_rest() {
+        let mut queue = EventQueue::<(u8, u8)>::new().unwrap();
+        fcntl_setfl(&queue.fd, rustix::fs::OFlags::NONBLOCK).unwrap();
+        [(2, 0), (3, 1), (2, 2), (1, 3), (2, 4), (3, 5)].into_iter().for_each(|it| queue.push(it));
+        assert_eq!(queue.pop(false), Some((2, 0)));
+        assert_eq!(queue.withdraw(2), [(2, 2), (2, 4)]);
+        assert_eq!([queue.pop(false), queue.pop(false)], [Some((3, 1)), Some((1, 3))]);
+        assert_eq!(queue.withdraw(3), [(3, 5)]);
+        assert!(queue.numbers.is_empty() && wait_for_event(queue.fd()).is_err());
+    }
 }

@@ -1,6 +1,5 @@
 //! Event channels.
 
-use std::collections::BTreeMap;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
@@ -10,7 +9,7 @@ use verbatim_proto::{AddressVector, Refusal};
 use super::{Cm, CmId};
 use crate::Device;
 use crate::engine::Engine;
-use crate::event_queue::EventQueue;
+use crate::event_queue::{About, EventQueue};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CmEventKind {
@@ -37,26 +36,21 @@ pub struct CmEvent {
     pub request: Option<CmId>,
 }
 
-struct Queued {
+pub(super) struct Queued {
     owner: Id,
     request: Option<Id>,
     kind: CmEventKind,
 }
 
-/// Events are kept by number, so that an id's can leave from the middle of a long queue.
-pub(super) struct Channel {
-    events: BTreeMap<u64, Queued>,
-    last_number: u64,
-    /// Has one entry for each event.
-    signal: EventQueue<()>,
-}
+impl About for Queued {
+    type Subject = Id;
 
-impl Channel {
-    pub fn part_from_parent(&mut self) {
-        self.events.clear();
-        self.signal.part_from_parent();
+    fn subject(&self) -> Id {
+        self.owner
     }
 }
+
+pub(super) type Channel = EventQueue<Queued>;
 
 impl Cm {
     pub(super) fn dispatch(&mut self, Event { id, kind }: Event) {
@@ -72,20 +66,14 @@ impl Cm {
     }
 
     fn enqueue(&mut self, event: Queued) {
-        let Some(entry) = self.ids.get_mut(&event.owner) else { return };
-        let channel = &mut self.channels[entry.channel];
-        channel.last_number += 1;
-        entry.queued.push_back(channel.last_number);
-        channel.events.insert(channel.last_number, event);
-        channel.signal.push(());
+        if let Some(entry) = self.ids.get(&event.owner) {
+            self.channels[entry.channel].push(event);
+        }
     }
 
     /// Takes the events of an id that the program has not seen out of their channel.
     fn withdraw(&mut self, id: Id) -> Vec<Queued> {
-        let Some(entry) = self.ids.get_mut(&id) else { return Vec::new() };
-        let channel = &mut self.channels[entry.channel];
-        let take = |number| channel.signal.pop(false).and(channel.events.remove(&number));
-        entry.queued.drain(..).filter_map(take).collect()
+        self.ids.get(&id).map_or_else(Vec::new, |entry| self.channels[entry.channel].withdraw(id))
     }
 
     /// Drops those of an id's waiting events that are `unwanted`.
@@ -113,10 +101,8 @@ pub struct CmChannel(Arc<Opened>);
 
 impl Device {
     pub fn create_cm_channel(&self) -> Result<CmChannel, Refusal> {
-        let signal = EventQueue::new()?;
-        let (fd, channel) =
-            (signal.fd(), Channel { events: BTreeMap::new(), last_number: 0, signal });
-        let key = self.engine().cm.channels.insert(channel);
+        let channel = Channel::new()?;
+        let (fd, key) = (channel.fd(), self.engine().cm.channels.insert(channel));
         Ok(CmChannel(Arc::new(Opened { device: self.clone(), key, fd })))
     }
 }
@@ -140,16 +126,12 @@ impl CmChannel {
     pub fn next_event(&self, woken: bool, seen: impl FnOnce(usize)) -> Option<CmEvent> {
         let (device, key) = (self.device(), self.key());
         let engine = &mut *device.engine();
-        let arrived = |engine: &Engine| !engine.cm.channels[key].signal.is_empty();
-        if !arrived(engine) && engine.cm.channels[key].signal.blocks() {
+        let arrived = |engine: &Engine| !engine.cm.channels[key].is_empty();
+        if !arrived(engine) && engine.cm.channels[key].blocks() {
             engine.spin_for_event(arrived, || device.node.engine.is_wanted());
         }
-        let channel = &mut engine.cm.channels[key];
-        channel.signal.pop(woken)?;
-        let (_, Queued { owner, request, kind }) = channel.events.pop_first()?;
-        let entry = engine.cm.ids.get_mut(&owner)?;
-        entry.queued.pop_front();
-        let tag = entry.tag;
+        let Queued { owner, request, kind } = engine.cm.channels[key].pop(woken)?;
+        let tag = engine.cm.ids.get(&owner)?.tag;
         seen(tag);
         let request = request.map(|id| CmId::adopt(self, engine, (owner, id), &kind));
         Some(CmEvent { tag, kind, request })

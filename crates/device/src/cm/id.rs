@@ -1,6 +1,5 @@
 //! Ids: their making, their options and their end.
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::{Mutex, PoisonError};
 
@@ -30,8 +29,6 @@ pub(super) enum Stage {
 pub(super) struct Entry {
     pub channel: usize,
     pub tag: usize,
-    /// The numbers of its events in the channel.
-    pub queued: VecDeque<u64>,
     pub space: u16,
     pub transport: Transport,
     pub stage: Stage,
@@ -52,7 +49,6 @@ impl Entry {
         Self {
             channel: channel.key(),
             tag,
-            queued: VecDeque::new(),
             space,
             transport,
             stage: Stage::Idle,

@@ -8,13 +8,43 @@ use verbatim_proto::{AsyncEvent, CqId, Event, QpId, SrqId};
 
 use super::Engine;
 use crate::DeviceEvent;
-use crate::event_queue::EventQueue;
+use crate::event_queue::{About, EventQueue};
 
 /// Where an object's events go, and the program's tag for it.
 #[derive(Clone, Copy, Debug)]
 pub struct Owner {
     pub context: usize,
     pub tag: usize,
+}
+
+/// What an asynchronous event is about, by its tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    Qp(usize),
+    Cq(usize),
+    Srq(usize),
+    Device,
+}
+
+impl About for DeviceEvent {
+    type Subject = Subject;
+
+    fn subject(&self) -> Subject {
+        match *self {
+            Self::Qp(tag, _) => Subject::Qp(tag),
+            Self::CqOverran(tag) => Subject::Cq(tag),
+            Self::SrqLimit(tag) => Subject::Srq(tag),
+            Self::PortDown(_) | Self::PortUp(_) | Self::Removed => Subject::Device,
+        }
+    }
+}
+
+impl About for (CqId, usize) {
+    type Subject = u32;
+
+    fn subject(&self) -> u32 {
+        self.0.0
+    }
 }
 
 #[derive(Debug, Default)]
@@ -34,8 +64,8 @@ pub struct Sinks {
 
 impl Sinks {
     /// Drops the events of a destroyed object that the program has not taken.
-    pub fn forget(&mut self, owner: Owner, is_its: impl Fn(&DeviceEvent) -> bool) {
-        self.contexts[owner.context].retain(|event| !is_its(event));
+    pub fn forget(&mut self, owner: Owner, kind: fn(usize) -> Subject) {
+        self.contexts[owner.context].withdraw(kind(owner.tag));
     }
 
     pub(super) fn part_from_parent(&mut self) {

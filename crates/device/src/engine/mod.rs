@@ -15,7 +15,7 @@ use verbatim_proto::{Adapter, Limits, QpId, Refusal, Time};
 use verbatim_settings::Settings;
 
 pub use self::attention::Duty;
-pub use self::events::{Owner, Sinks};
+pub use self::events::{Owner, Sinks, Subject};
 pub use self::wire::resolve;
 use crate::cm::Cm;
 use crate::control::Control;

@@ -2,18 +2,21 @@
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::Waker;
 
 use verbatim_proto::{Adapter, Completion, CqId, Refusal};
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Subject};
 use crate::event_queue::EventQueue;
-use crate::{Context, Device, DeviceEvent, system};
+use crate::{Context, Device, system};
 
 struct Channel {
     context: Context,
     key: usize,
     fd: RawFd,
+    /// The completion queues that report here.
+    users: AtomicUsize,
 }
 
 #[derive(Clone)]
@@ -24,7 +27,7 @@ struct Queue {
     device: Device,
     id: CqId,
     context: Context,
-    _channel: Option<CompletionChannel>,
+    channel: Option<CompletionChannel>,
 }
 
 #[derive(Clone)]
@@ -34,7 +37,7 @@ impl Context {
     pub fn create_channel(&self) -> Result<CompletionChannel, Refusal> {
         let events = EventQueue::new()?;
         let (fd, key) = (events.fd(), self.device().engine().sinks.channels.insert(events));
-        Ok(CompletionChannel(Arc::new(Channel { context: self.clone(), key, fd })))
+        Ok(CompletionChannel(Arc::new(Channel { context: self.clone(), key, fd, users: 0.into() })))
     }
 
     pub fn create_cq(
@@ -47,8 +50,9 @@ impl Context {
         let mut engine = self.device().engine();
         let id = engine.adapter.create_cq(entries)?;
         engine.sinks.cqs.insert(id, (self.owner(tag), channel.map(|channel| channel.0.key)));
+        channel.iter().for_each(|channel| _ = channel.0.users.fetch_add(1, Relaxed));
         let (device, context) = (self.device().clone(), self.clone());
-        Ok(CompletionQueue(Arc::new(Queue { device, id, context, _channel: channel.cloned() })))
+        Ok(CompletionQueue(Arc::new(Queue { device, id, context, channel: channel.cloned() })))
     }
 }
 
@@ -78,9 +82,7 @@ impl CompletionChannel {
     }
 
     pub fn check_unused(&self) -> Result<(), Refusal> {
-        let engine = self.0.context.device().engine();
-        match engine.sinks.cqs.values().filter(|(_, channel)| *channel == Some(self.0.key)).count()
-        {
+        match self.0.users.load(Relaxed) {
             0 => Ok(()),
             count => Err(Refusal::InUse {
                 object: "completion channel",
@@ -187,13 +189,14 @@ impl CompletionQueue {
 impl Drop for Queue {
     fn drop(&mut self) {
         let mut engine = self.device.engine();
+        self.channel.iter().for_each(|channel| _ = channel.0.users.fetch_sub(1, Relaxed));
         let destroyed = engine.adapter.destroy_cq(self.id);
         debug_assert!(destroyed.is_ok(), "its users keep it alive");
         engine.sinks.wakers.remove(&self.id);
         if let Some((owner, channel)) = engine.sinks.cqs.remove(&self.id) {
-            engine.sinks.forget(owner, |event| *event == DeviceEvent::CqOverran(owner.tag));
+            engine.sinks.forget(owner, Subject::Cq);
             if let Some(channel) = channel {
-                engine.sinks.channels[channel].retain(|(cq, _)| *cq != self.id);
+                engine.sinks.channels[channel].withdraw(self.id.0);
             }
         }
     }

@@ -3,9 +3,9 @@
 use verbatim_proto::{Posting, QpAttributes, QpCapacity, QpChange, QpId, QpSpec, Refusal, Service};
 use verbatim_wire::Gid;
 
-use crate::engine::{Engine, resolve};
+use crate::engine::{Engine, Subject, resolve};
 use crate::lock::Guard;
-use crate::{CompletionQueue, Device, DeviceEvent, ProtectionDomain, SharedReceiveQueue, system};
+use crate::{CompletionQueue, Device, ProtectionDomain, SharedReceiveQueue, system};
 
 #[derive(Clone, Copy)]
 pub struct QpOptions<'a> {
@@ -185,8 +185,7 @@ impl Drop for QueuePair {
         let destroyed = engine.adapter.destroy_qp(self.id);
         debug_assert!(destroyed.is_ok(), "it has left its groups");
         if let Some(owner) = engine.sinks.qps.remove(&self.id) {
-            let is_its = |event: &_| matches!(event, DeviceEvent::Qp(tag, _) if *tag == owner.tag);
-            engine.sinks.forget(owner, is_its);
+            engine.sinks.forget(owner, Subject::Qp);
         }
         if engine.generation == self.generation {
             engine.numbers.give_back(self.number);

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use verbatim_proto::{Refusal, Sge, SrqAttributes, SrqId};
 
-use crate::engine::Engine;
+use crate::ProtectionDomain;
+use crate::engine::{Engine, Subject};
 use crate::lock::Guard;
-use crate::{DeviceEvent, ProtectionDomain};
 
 struct Queue {
     pd: ProtectionDomain,
@@ -74,7 +74,7 @@ impl Drop for Queue {
         let destroyed = engine.adapter.destroy_srq(self.id);
         debug_assert!(destroyed.is_ok(), "its users keep it alive");
         if let Some(owner) = engine.sinks.srqs.remove(&self.id) {
-            engine.sinks.forget(owner, |event| *event == DeviceEvent::SrqLimit(owner.tag));
+            engine.sinks.forget(owner, Subject::Srq);
         }
     }
 }

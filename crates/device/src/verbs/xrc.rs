@@ -7,12 +7,12 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 use verbatim_proto::{AttributeMask, QpAttributes, QpChange, Refusal, XrcPosition};
 
-use crate::engine::{Engine, resolve};
+use crate::engine::{Engine, Subject, resolve};
 use crate::local::Meeting;
 use crate::lock::Guard;
 use crate::reactor::Token;
 use crate::xrc::{Member, Record, Table, reopen};
-use crate::{CompletionQueue, Context, DeviceEvent, SharedReceiveQueue, system};
+use crate::{CompletionQueue, Context, SharedReceiveQueue, system};
 
 /// What to do about a domain that does, or does not, exist.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -257,9 +257,7 @@ impl Drop for XrcTarget {
             holders.remove(&self.slot);
             table.release(self.slot);
         }
-        engine
-            .sinks
-            .forget(owner, |event| matches!(event, DeviceEvent::Qp(tag, _) if *tag == owner.tag));
+        engine.sinks.forget(owner, Subject::Qp);
         if self.created {
             engine.numbers.give_back(self.number);
         }
