@@ -1,5 +1,6 @@
 //! The progress thread, which serves peers while the program is asleep or busy elsewhere.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -10,9 +11,21 @@ use crate::system;
 /// While it spins, the thread looks at its descriptors this often.
 const SHIFT: Duration = Duration::from_micros(500);
 
+/// The longest pause after a panic, which keeps one that repeats from flooding standard error.
+const PAUSE_MOST: Duration = Duration::from_secs(1);
+
+/// Outlives a panic: without this thread no peer is taken on and no timer runs, so all would hang.
 pub fn run(node: &Node, reactor: &Reactor) {
     system::prefer_short_turns();
-    let (mut tokens, mut busy) = (Vec::new(), false);
+    let (mut pause, mut busy) = (Duration::from_millis(1), false);
+    while catch_unwind(AssertUnwindSafe(|| serve(node, reactor, busy))).is_err() {
+        std::thread::sleep(pause);
+        (pause, busy) = (PAUSE_MOST.min(2 * pause), true);
+    }
+}
+
+fn serve(node: &Node, reactor: &Reactor, mut busy: bool) {
+    let mut tokens = Vec::new();
     while !node.stopping.load(Relaxed) {
         tokens.clear();
         if !reactor.wait(busy.then_some(Duration::ZERO), &mut tokens) {

@@ -136,3 +136,24 @@ fn with_the_watchdog_off_a_stall_lasts_and_still_an_id_can_be_destroyed() {
     assert_eq!(client.device().cm_status().stall, Some(Signal::Doorbell));
     assert_eq!(server.device().cm_status().counters.received, 0);
 }
+
+#[test]
+fn a_panic_in_the_progress_thread_does_not_end_it() {
+    let (server, client) =
+        (channel_losing(Signal::Doorbell, 0.0, 1), channel_losing(Signal::Doorbell, 0.0, 2));
+    let (_listener, address) = listen(&server);
+    let (sender, panicked) = std::sync::mpsc::channel();
+    let mut sender = Some(sender);
+    server.device().sabotage_gsi(Some(Box::new(move |_| {
+        if let Some(sender) = sender.take() {
+            sender.send(thread::current().name().map(str::to_owned)).unwrap();
+            panic!("a planted bug");
+        }
+        false
+    })));
+    let _first = connect(&client, address, 1);
+    assert_eq!(panicked.recv().unwrap().as_deref(), Some("verbatim"));
+    // Only the thread takes on a new peer's ring.
+    let _second = connect(&channel_losing(Signal::Doorbell, 0.0, 3), address, 2);
+    eventually(|| server.device().cm_status().connections.len() == 2);
+}

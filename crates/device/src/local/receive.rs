@@ -1,5 +1,7 @@
 //! Taking on the rings of other processes, and reading them.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use rand::RngCore;
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
@@ -197,9 +199,11 @@ impl LocalLink {
             if let Connection::Open(ring) = connection
                 && ring.has_record()
             {
-                match ring.visit(delivery) {
-                    Ok(some) => any |= some,
-                    Err(Corrupt) => corrupt = Some(key),
+                // A record that meets a bug would meet it again at every visit.
+                match catch_unwind(AssertUnwindSafe(|| ring.visit(delivery))) {
+                    Ok(Ok(some)) => any |= some,
+                    // The records before it need following up, and other rings may need closing.
+                    Ok(Err(Corrupt)) | Err(_) => (any, corrupt) = (true, Some(key)),
                 }
             }
         }
