@@ -91,6 +91,8 @@ pub struct Target {
     /// The copier reads this back, to be sure that the thread id names this process.
     _cookie: Box<u64>,
     has_granted: bool,
+    /// Whether the copier has outlasted [`COPIER_PATIENCE`], which it may do only once.
+    is_shunned: bool,
 }
 
 impl Target {
@@ -101,7 +103,7 @@ impl Target {
         page.cookie_address.store(&raw const *cookie as usize, Relaxed);
         page.pid.store(rustix::process::getpid().as_raw_nonzero().get(), Relaxed);
         page.thread.store(this_thread(), Release);
-        Self { _cookie: cookie, has_granted: false }
+        Self { _cookie: cookie, has_granted: false, is_shunned: false }
     }
 
     pub fn grant(&mut self, page: &DirectPage, peer: &PeerSocket, qp: u32, key: u32, grant: Grant) {
@@ -110,6 +112,9 @@ impl Target {
             0 => {}
             held if held == qps && slot.key.load(Relaxed) == key => return,
             _ => self.revoke(page, peer),
+        }
+        if self.is_shunned {
+            return;
         }
         slot.key.store(key, Release);
         slot.access.store(grant.access.bits(), Release);
@@ -132,7 +137,8 @@ impl Target {
         let start = system::now();
         while let copier @ 1.. = thread.load(SeqCst) {
             let waited = system::now() - start;
-            if waited > COPIER_PATIENCE
+            self.is_shunned = waited > COPIER_PATIENCE;
+            if self.is_shunned
                 || waited > Duration::from_micros(200) && !may_be_copying(peer.pid, copier)
             {
                 break;
@@ -151,9 +157,12 @@ fn may_be_copying(pid: i32, thread: i32) -> bool {
                 stat.rsplit(|byte| *byte == b')').next(),
                 Some([b' ', b'T' | b't' | b'Z' | b'X', ..])
             ),
-            Err(_) => rustix::process::Pid::from_raw(pid).is_some_and(|pid| {
-                rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH)
-            }),
+            Err(_) => {
+                let no_signal = [pid as usize, thread as usize, 0, 0, 0, 0];
+                // SAFETY: with signal 0 the call only looks the thread up.
+                let found = unsafe { system::call(libc::SYS_tgkill, no_signal) };
+                pid > 0 && found != Err(rustix::io::Errno::SRCH)
+            }
         }
     })
 }
@@ -262,4 +271,38 @@ pub unsafe fn copy_across(
     let arguments = [thread as usize, local.as_ptr() as usize, local.len(), remote as usize, 1, 0];
     // SAFETY: the caller's promise.
     unsafe { system::call(call, arguments) }.unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use verbatim_proto::Span;
+
+    use super::super::Mapping;
+    use super::*;
+
+    /// Whether a region is granted again after a copier claimed, for ever, to be in `thread`.
+    fn grants_after_waiting_for(thread: i32) -> bool {
+        let (segment, _): (Mapping, _) = Mapping::create().unwrap();
+        let page = &segment.direct;
+        let peer = PeerSocket::new(std::os::unix::net::UnixStream::pair().unwrap().0.into());
+        let (mut target, span) = (Target::new(page, 1), Span { address: 0, length: 0 });
+        let grant = || Grant { source_qp: 2, access: Access::FULL, iova: 0, span };
+        target.grant(page, &peer, 3, 4, grant());
+        page.copying.0.thread.store(thread, SeqCst);
+        target.revoke(page, &peer);
+        target.grant(page, &peer, 3, 4, grant());
+        page.slot((2, 3), 4).0.qps.load(SeqCst) != 0
+    }
+
+    #[test]
+    fn a_copier_that_never_finishes_is_waited_for_only_once() {
+        assert!(grants_after_waiting_for(0));
+        assert!(!grants_after_waiting_for(this_thread()));
+    }
+
+    #[test]
+    fn a_thread_that_its_process_lacks_is_not_copying() {
+        let pid = std::process::id() as i32;
+        assert!(may_be_copying(pid, this_thread()) && !may_be_copying(pid, i32::MAX));
+    }
 }
