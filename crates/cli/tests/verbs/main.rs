@@ -25,6 +25,7 @@ mod shared_receives;
 mod special_memory;
 mod states;
 mod status;
+mod stopped_copier;
 mod strictness;
 mod subnet;
 mod table;
