@@ -4,6 +4,7 @@ use libc::{EFAULT, EINVAL};
 use verbatim_testkit::*;
 
 const PAGE: usize = 64 << 10;
+const NOBODY: libc::uid_t = 65534;
 
 fn protect(buffer: Buffer, rights: i32) {
     // SAFETY: the pages belong to the buffer, which nothing refers to.
@@ -104,11 +105,18 @@ fn a_region_can_be_given_another_address() {
 }
 
 #[test]
-fn a_gibibyte_registers_under_a_small_limit_on_locked_memory() {
+fn an_unprivileged_user_registers_a_gibibyte_under_a_small_limit_on_locked_memory() {
     under_verbatim_only(|| {
         let limit = libc::rlimit { rlim_cur: 64 << 10, rlim_max: 64 << 10 };
         // SAFETY: `limit` is readable.
         assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit) }, 0);
+        let pages = Buffer::new(1 << 20);
+        // SAFETY: the pages are mapped. Changing user fails where there is no privilege to lose.
+        let locked = unsafe {
+            libc::setuid(NOBODY);
+            libc::mlock(pages.address() as *const _, pages.length())
+        };
+        assert_eq!(locked, -1, "the limit does not bind this process");
         let Pair { a, b } = Pair::rc();
         let (huge, last) = (b.pd.region(1 << 30), (1 << 30) - 100);
         let sent = a.memory.part(0..100).fill(1);
