@@ -4,6 +4,7 @@ mod addresses;
 mod connections;
 mod datagrams;
 mod endpoints;
+mod extras;
 mod lifetimes;
 mod meeting;
 mod stock;

@@ -33,6 +33,11 @@ library! {
         id: *mut rdma_cm_id, qp_init_attr: *mut ibv_qp_init_attr_ex
     ) -> c_int;
     "RDMACM_1.0" fn rdma_destroy_qp(id: *mut rdma_cm_id);
+    "RDMACM_1.0" fn rdma_create_srq(
+        id: *mut rdma_cm_id, pd: *mut ibv_pd, attr: *mut ibv_srq_init_attr
+    ) -> c_int;
+    "RDMACM_1.0" fn rdma_create_srq_ex(id: *mut rdma_cm_id, attr: *mut ibv_srq_init_attr_ex) -> c_int;
+    "RDMACM_1.0" fn rdma_destroy_srq(id: *mut rdma_cm_id);
     "RDMACM_1.0" fn rdma_connect(id: *mut rdma_cm_id, conn_param: *mut rdma_conn_param) -> c_int;
     "RDMACM_1.2" fn rdma_establish(id: *mut rdma_cm_id) -> c_int;
     "RDMACM_1.0" fn rdma_listen(id: *mut rdma_cm_id, backlog: c_int) -> c_int;
