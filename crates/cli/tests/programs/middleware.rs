@@ -16,7 +16,12 @@ fn one_host(options: &str) -> Result<Setup> {
 
 /// Checks that a program printed `phrase`, and that neither verbatim nor UCX complained.
 fn check(output: &Output, phrase: &str) -> Result<()> {
-    let is_quiet = ["verbatim:", "WARN", "ERROR"].iter().all(|mark| !output.mentions(mark));
+    // These programs do both of these things, and verbatim tells of them whoever does.
+    let notices = ["above the locked-memory limit", "was unmapped while registered"];
+    let lines = output.stdout.lines().chain(output.stderr.lines());
+    let mut lines = lines.filter(|line| !notices.iter().any(|notice| line.contains(notice)));
+    let is_quiet =
+        !lines.any(|line| ["verbatim:", "WARN", "ERROR"].iter().any(|mark| line.contains(mark)));
     ensure!(
         output.mentions(phrase) && is_quiet,
         "expected {phrase:?} and no complaint from\n{output}"
