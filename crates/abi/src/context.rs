@@ -138,7 +138,7 @@ pub fn attributes(device: &Device) -> ibv_device_attr {
     let limits = device.limits();
     let int = |limit: u32| c_int::try_from(limit).unwrap_or(c_int::MAX);
     let guid = device.guid().to_be();
-    ibv_device_attr {
+    let attributes = ibv_device_attr {
         fw_ver: c_text(env!("CARGO_PKG_VERSION")),
         node_guid: guid,
         sys_image_guid: guid,
@@ -180,6 +180,20 @@ pub fn attributes(device: &Device) -> ibv_device_attr {
         local_ca_ack_delay: 15,
         phys_port_cnt: device.port_count(),
         ..Default::default()
+    };
+    if device.is_iwarp() { as_on_iwarp(attributes) } else { attributes }
+}
+
+/// iWARP has only reliable connections, and they never wait for a receive.
+fn as_on_iwarp(attributes: ibv_device_attr) -> ibv_device_attr {
+    let lacking = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_XRC;
+    ibv_device_attr {
+        device_cap_flags: attributes.device_cap_flags & !lacking,
+        max_mcast_grp: 0,
+        max_mcast_qp_attach: 0,
+        max_total_mcast_qp_attach: 0,
+        max_ah: 0,
+        ..attributes
     }
 }
 

@@ -26,6 +26,7 @@ static LISTED: OnceLock<Vec<Listed>> = OnceLock::new();
 pub fn kind(device: &Device) -> (c_int, c_int) {
     match device.description().transport {
         Transport::Roce | Transport::InfiniBand => (IBV_NODE_CA, IBV_TRANSPORT_IB),
+        Transport::Iwarp => (IBV_NODE_RNIC, IBV_TRANSPORT_IWARP),
     }
 }
 

@@ -48,6 +48,7 @@ pub fn attributes(device: &Device, port: u8) -> Result<ibv_port_attr, Refusal> {
         ..Default::default()
     };
     Ok(match port.lid {
+        0 if device.is_iwarp() => ibv_port_attr { link_layer: IBV_LINK_LAYER_ETHERNET, ..common },
         0 => ibv_port_attr {
             link_layer: IBV_LINK_LAYER_ETHERNET,
             port_cap_flags: common.port_cap_flags | IBV_PORT_IP_BASED_GIDS,

@@ -67,12 +67,20 @@ pub fn push_packet(out: &mut Vec<u8>, envelope: Envelope<'_>, packet: &[u8], dir
     let udp_length = (UDP_LENGTH + packet.len()) as u16;
     let area = ip_header(route, udp_length, identification);
     let ip = &area[if route.source.is_ipv4() { 20 } else { 0 }..];
-    let length = (ip.len() + UDP_LENGTH + packet.len()) as u32;
+    push_parts(out, [ip, &udp_header(source_port, udp_length), packet], direction);
+}
+
+/// Adds a packet, given as its IP header, its transport's header and the rest.
+pub fn push_parts(out: &mut Vec<u8>, [ip, transport, packet]: [&[u8]; 3], direction: Direction) {
+    let length = (ip.len() + transport.len() + packet.len()) as u32;
     let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
     let fields = [0, (time >> 32) as u32, time as u32, length, length].map(u32::to_le_bytes);
     let padding = &[0; 3][..packet.len().wrapping_neg() % 4];
-    let udp = udp_header(source_port, udp_length);
-    push(out, PACKET, &[fields.as_flattened(), ip, &udp, packet, padding, &options(direction)]);
+    push(
+        out,
+        PACKET,
+        &[fields.as_flattened(), ip, transport, packet, padding, &options(direction)],
+    );
 }
 
 /// Whether `blocks` has this packet, going in `direction` if one is given. Its ICRC is not

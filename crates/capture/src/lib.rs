@@ -7,6 +7,7 @@
 
 mod block;
 mod file;
+mod stream;
 mod train;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use self::block::Direction;
 pub use self::block::Envelope;
 use self::file::Turn;
 pub use self::file::{CaptureError, CaptureFile};
+pub use self::stream::StreamRecorder;
 
 /// How far back a packet is looked for: first a little, then this much if the answer can be kept.
 const NEAR: usize = 256 << 10;

@@ -52,6 +52,7 @@ impl Fabric {
     pub fn transmit(&mut self, to: Option<Name>, packet: &Outgoing<'_>) -> Result<(), Full> {
         match (packet.path.medium, packet.header.dest_qp) {
             (Medium::Wire, _) => self.udp.sender.send(packet),
+            (Medium::Stream, _) => self.send_on_stream(packet),
             (Medium::Local, MULTICAST_QP) => self.send_to_group(packet),
             (Medium::Local, _) => {
                 let name = to.unwrap_or_else(|| self.local.recipient(&packet.header));
@@ -83,6 +84,7 @@ impl Fabric {
     fn send_anywhere(&mut self, packet: Outgoing<'_>) -> Result<(), Full> {
         match self.intake.impairment {
             None => self.transmit(None, &packet),
+            Some(_) if packet.path.medium == Medium::Stream => self.send_on_stream(&packet),
             Some(_) => self.send_impaired(None, &packet),
         }
     }
@@ -131,6 +133,7 @@ impl Link for Fabric {
                 lossy: false,
             },
             Medium::Wire => Offer { hop: WIRE, segment: path.route.mtu.into(), lossy: true },
+            Medium::Stream => self.offer_on_stream(dest_qp),
         }
     }
 

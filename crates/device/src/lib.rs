@@ -13,6 +13,7 @@ mod event_queue;
 mod fabric;
 pub mod faults;
 mod fork;
+mod iwarp;
 mod local;
 mod lock;
 mod memory;

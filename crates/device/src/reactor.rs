@@ -19,6 +19,8 @@ pub enum Token {
     Outbound(u32),
     XrcDomain(u32),
     Udp(u32),
+    Stream(u32),
+    StreamListener(u32),
     Control(u32),
     Faults,
 }
@@ -32,6 +34,8 @@ impl Token {
             Self::Outbound(key) => (3, key),
             Self::XrcDomain(key) => (16, key),
             Self::Udp(key) => (9, key),
+            Self::Stream(key) => (40, key),
+            Self::StreamListener(key) => (41, key),
             Self::Control(key) => (20, key),
             Self::Faults => (27, 0),
         };
@@ -44,6 +48,8 @@ impl Token {
             (2, key) => Self::Inbound(key),
             (3, key) => Self::Outbound(key),
             (9, key) => Self::Udp(key),
+            (40, key) => Self::Stream(key),
+            (41, key) => Self::StreamListener(key),
             (16, key) => Self::XrcDomain(key),
             (20, key) => Self::Control(key),
             (27, _) => Self::Faults,

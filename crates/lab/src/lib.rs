@@ -10,6 +10,7 @@
 
 pub mod cm;
 mod guest;
+pub mod iwarp;
 pub mod mpi;
 mod network;
 mod pair;

@@ -79,12 +79,7 @@ impl Case {
 
     fn check(&self, outcome: &Outcome) -> Result<()> {
         for side in [&outcome.server, &outcome.client] {
-            // The largest sizes register more than the usual `ulimit -l`, which is not the program's doing.
-            let mut complaints = side.stderr.lines().filter(|line| !line.contains("locked-memory"));
-            ensure!(
-                !complaints.any(|line| line.contains("verbatim")),
-                "a correct program drew a complaint"
-            );
+            ensure!(!complains(side), "a correct program drew a complaint");
             // A pingpong that finds wrong data says so, and still exits with 0.
             ensure!(!side.mentions("invalid data"), "the data was wrong");
         }
@@ -97,6 +92,12 @@ impl Case {
         ensure!(reported == sizes, "the client reported {reported} sizes, not {sizes}");
         Ok(())
     }
+}
+
+/// Whether verbatim said anything. The largest sizes register more than the usual `ulimit -l`, which
+/// is not the program's doing.
+pub(crate) fn complains(side: &crate::Output) -> bool {
+    side.stderr.lines().any(|line| line.contains("verbatim") && !line.contains("locked-memory"))
 }
 
 /// The numbers in each result line of a perftest report.

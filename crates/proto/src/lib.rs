@@ -11,6 +11,7 @@ mod cause;
 pub mod cm;
 mod cq;
 mod event;
+pub mod iwarp;
 mod keys;
 mod limits;
 mod link;
@@ -25,7 +26,9 @@ mod transitions;
 mod window;
 mod work;
 
-pub use adapter::{Adapter, CqSurvey, Posting, QpSurvey, RegionSurvey, SendSurvey, XrcPosition};
+pub use adapter::{
+    Adapter, CqSurvey, Posting, QpSurvey, RegionSurvey, STREAM_ACCESS, SendSurvey, XrcPosition,
+};
 pub use attributes::{
     AddressVector, AttributeMask, QpAttributes, QpCapacity, QpChange, QpSpec, QpState,
     SrqAttributes,

@@ -17,6 +17,8 @@ pub enum Medium {
     #[default]
     Local,
     Wire,
+    /// An iWARP connection.
+    Stream,
 }
 
 /// A resolved address vector.

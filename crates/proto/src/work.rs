@@ -118,6 +118,15 @@ impl Action {
         !self.is_local() && !matches!(self, Self::AtomicWrite { .. } | Self::Flush { .. })
     }
 
+    /// Whether iWARP can do it.
+    #[inline]
+    pub fn suits_streams(&self) -> bool {
+        !matches!(
+            self,
+            Self::Send { immediate: Some(_) } | Self::AtomicWrite { .. } | Self::Flush { .. }
+        )
+    }
+
     /// Whether a queue pair of `service` can do it.
     #[inline]
     pub fn suits(&self, service: Service) -> bool {

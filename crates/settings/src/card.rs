@@ -84,6 +84,12 @@ const KNOWN: &[(&str, &str)] = &[
          atomic_cap=0 uc=0 xrc=0 srq_resize=0 odp=0 flush=0",
     ),
     (
+        "x722",
+        "max_sge=3 max_inline_data=48 max_cqe=1048574 max_qp_rd_atom=63 max_qp_init_rd_atom=127
+         max_srq=0 max_srq_wr=0 max_srq_sge=0 max_msg_sz=0x7fffffff max_dm_size=0
+         atomic_cap=0 uc=0 xrc=0 srq_resize=0 odp=0 flush=0",
+    ),
+    (
         "rxe",
         "max_qp=1048560 max_qp_wr=1048576 max_sge=32 max_inline_data=512 max_cq=1048576
          max_cqe=32767 max_mr=524287 max_pd=1048576 max_ah=32767 max_qp_rd_atom=128
@@ -132,6 +138,11 @@ impl Card {
         let plain = name.replace('-', "").to_ascii_lowercase();
         let name = Self::names().chain([ANY]).find(|known| *known == plain)?;
         Some(Self { name, ..Self::default() })
+    }
+
+    /// Whether the card speaks nothing but iWARP.
+    pub fn is_iwarp(&self) -> bool {
+        self.name == "x722"
     }
 
     /// `None` where the device's own holds.

@@ -15,15 +15,17 @@ pub enum Transport {
     #[default]
     Roce,
     InfiniBand,
+    Iwarp,
 }
 
 impl Transport {
-    pub const ALL: &[Self] = &[Self::Roce, Self::InfiniBand];
+    pub const ALL: &[Self] = &[Self::Roce, Self::InfiniBand, Self::Iwarp];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Roce => "roce",
             Self::InfiniBand => "ib",
+            Self::Iwarp => "iwarp",
         }
     }
 }

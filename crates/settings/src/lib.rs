@@ -30,6 +30,10 @@ pub struct Settings {
     pub quiet: bool,
     /// Whether peers on this host get real packets too.
     pub wire: bool,
+    /// Whether iWARP asks for a CRC on each frame.
+    pub mpa_crc: bool,
+    /// The MPA revision of iWARP's connection requests.
+    pub mpa_revision: u8,
     /// The file in which processes record what went wrong.
     pub report: Option<PathBuf>,
     pub faults: Vec<fault::Fault>,
@@ -52,6 +56,8 @@ impl Default for Settings {
             log: Log::Off,
             quiet: false,
             wire: false,
+            mpa_crc: false,
+            mpa_revision: 2,
             report: None,
             faults: Vec::new(),
             seed: None,
@@ -130,10 +136,13 @@ pub const OPTIONS: &[Definition] = &[
         flag: "like",
         variable: LIKE,
         value_name: Some("CARD"),
-        help: "Have the limits of connectx3, connectx6, e810 or rxe, or of a file of `ibv_devinfo -v`",
+        help: "Have the limits of connectx3, connectx6, e810, x722 or rxe, or of a file of `ibv_devinfo -v`",
         apply: |settings, text| {
             let card = settings.card.insert(text.parse()?);
             settings.devices[0].set_port_count(card.port_count());
+            if card.is_iwarp() {
+                settings.devices.iter_mut().for_each(|device| device.transport = Transport::Iwarp);
+            }
             Ok(())
         },
     },
@@ -158,7 +167,7 @@ pub const OPTIONS: &[Definition] = &[
         flag: "transport",
         variable: "VERBATIM_TRANSPORT",
         value_name: Some("KIND"),
-        help: "The kind of device: roce, ib [default: roce]",
+        help: "The kind of device: roce, ib, iwarp [default: roce]",
         apply: |settings, text| text.parse().map(|kind| settings.devices[0].transport = kind),
     },
     Definition {
@@ -190,6 +199,23 @@ pub const OPTIONS: &[Definition] = &[
                 return Err("an InfiniBand device has no wire; use --transport roce".into());
             }
             Ok(())
+        },
+    },
+    Definition {
+        flag: "mpa-crc",
+        variable: "VERBATIM_MPA_CRC",
+        value_name: None,
+        help: "On iWARP, ask for a CRC on each frame",
+        apply: |settings, text| switch(text).map(|on| settings.mpa_crc = on),
+    },
+    Definition {
+        flag: "mpa-revision",
+        variable: "VERBATIM_MPA_REVISION",
+        value_name: Some("N"),
+        help: "On iWARP, connect with this revision of MPA [default: 2]",
+        apply: |settings, text| {
+            let revision = text.parse().ok().filter(|it| (1..=2).contains(it));
+            revision.map(|it| settings.mpa_revision = it).ok_or("MPA has revisions 1 and 2".into())
         },
     },
     Definition {

@@ -12,6 +12,7 @@ mod marks;
 pub mod pair;
 mod scenario;
 pub mod setup;
+pub mod stream;
 pub mod workload;
 pub mod world;
 

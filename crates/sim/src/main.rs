@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use clap::{Parser, ValueEnum};
 use verbatim_sim::fuzz::Target;
 use verbatim_sim::world::Bug;
-use verbatim_sim::{Mark, Scenario};
+use verbatim_sim::{Mark, Scenario, stream};
 
 /// A run stops after this many failures.
 const FAILURES_MAX: usize = 10;
@@ -31,7 +31,7 @@ enum Task {
         #[arg(long)]
         bug: Option<Bug>,
     },
-    /// Feed arbitrary bytes to the parsers, to live queue pairs and to the connection manager
+    /// Feed arbitrary bytes to the parsers, live queue pairs, the connection manager and iWARP
     Fuzz {
         /// Run only these [default: all]
         targets: Vec<Target>,
@@ -65,7 +65,7 @@ fn replay(seed: u64, bug: Option<Bug>) -> bool {
     let mut scenario = Scenario::new(seed);
     (scenario.bug, scenario.trace) = (bug, true);
     println!("{scenario:?}");
-    let verdict = scenario.run().verdict;
+    let verdict = scenario.run().verdict.and_then(|()| stream::run(seed));
     match &verdict {
         Ok(()) => println!("seed {seed} passed"),
         Err(violation) => println!("seed {seed}: {violation}"),
@@ -82,7 +82,7 @@ fn simulate(seeds: std::ops::Range<u64>, bug: Option<Bug>) -> bool {
         let outcome = scenario.run();
         outcome.log.marks.iter().for_each(|mark| *reached.entry(mark).or_default() += 1);
         packets += outcome.log.packets_delivered;
-        let Err(violation) = outcome.verdict else {
+        let Err(violation) = outcome.verdict.and_then(|()| stream::run(seed)) else {
             passed += 1;
             continue;
         };

@@ -78,6 +78,8 @@ impl Header {
     pub const WANTS_GRANT: u8 = 1 << 3;
     /// Shared memory only: it came from the wire, by way of a process that shares the UDP port.
     pub const FORWARDED: u8 = 1 << 4;
+    /// Streams only: the send that this packet is a part of ends by invalidating a key.
+    pub const INVALIDATES: u8 = 1 << 7;
 
     /// The number of the shared receive queue that an XRC request is for.
     #[inline]

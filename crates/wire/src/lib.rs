@@ -5,6 +5,7 @@ mod gid;
 mod grh;
 mod header;
 mod icrc;
+pub mod iwarp;
 pub mod mad;
 mod opcode;
 mod packet;

@@ -126,6 +126,8 @@ impl Opcode {
     pub const WRITE_ONLY: Self = Self(0x0a);
     /// RC's ACK and NAK.
     pub const ACKNOWLEDGE: Self = Self(0x11);
+    /// Shared memory only, from RC's reserved codes: an iWARP segment.
+    pub const SEGMENT: Self = Self(0x1f);
     /// RoCEv2's congestion notification packet.
     pub const CONGESTION: Self = Self(0x81);
     /// Shared memory only, from the range left to manufacturers: why a request was dropped.

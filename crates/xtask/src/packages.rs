@@ -8,7 +8,11 @@ use crate::workspace::run;
 
 /// Debian packages for the tests and linters.
 pub const FOR_TESTS: &[&str] = &[
+    "binutils",
     "busybox-static",
+    "ceph-common",
+    "ceph-mon",
+    "ceph-osd",
     "cmake",
     "cpio",
     "dapl2-utils",

@@ -70,7 +70,10 @@ impl Event {
     fn carry(&mut self, params: Params, private_data: PrivateData) {
         self.private_data = private_data;
         self.public.param.conn = rdma_conn_param {
-            private_data: self.private_data.as_ptr().cast(),
+            private_data: match self.private_data.is_empty() {
+                true => ptr::null(),
+                false => self.private_data.as_ptr().cast(),
+            },
             private_data_len: self.private_data.len() as u8,
             responder_resources: params.responder_resources,
             initiator_depth: params.initiator_depth,
@@ -112,6 +115,21 @@ impl Event {
                 self.set(event, status);
                 // Newer headers give the union a 64-bit `arg`, which lies over this pointer.
                 self.public.param.conn.private_data = ptr::without_provenance(argument as usize);
+            }
+            CmEventKind::StreamOpened { params, private_data } => {
+                publish(self.owner, false)?;
+                self.set(RDMA_CM_EVENT_ESTABLISHED, 0);
+                self.carry(params, private_data);
+            }
+            CmEventKind::StreamRefused { errno, private_data } => {
+                let event = match errno {
+                    libc::ECONNREFUSED | libc::ECONNRESET => RDMA_CM_EVENT_REJECTED,
+                    libc::ETIMEDOUT => RDMA_CM_EVENT_UNREACHABLE,
+                    _ => RDMA_CM_EVENT_CONNECT_ERROR,
+                };
+                self.set(event, -errno);
+                self.carry(Params::default(), private_data);
+                queues::fail(self.owner)?;
             }
             CmEventKind::Connection(kind) => return self.describe_connection(kind),
         }

@@ -80,6 +80,13 @@ pub fn add_attributes(device: &Device, attributes: &mut ibv_device_attr_ex) {
     attributes.completion_timestamp_mask = u64::MAX;
     // In kHz: a tick is a nanosecond.
     attributes.hca_core_clock = 1_000_000;
+    if device.is_iwarp() {
+        let paging = &mut attributes.odp_caps.per_transport_caps;
+        paging.rc_odp_caps &= !(IBV_ODP_SUPPORT_FLUSH | IBV_ODP_SUPPORT_ATOMIC_WRITE);
+        (paging.uc_odp_caps, paging.ud_odp_caps, attributes.xrc_odp_caps) = (0, 0, 0);
+        attributes.device_cap_flags_ex &=
+            !(IB_UVERBS_DEVICE_FLUSH_GLOBAL | IB_UVERBS_DEVICE_ATOMIC_WRITE);
+    }
 }
 
 /// As on cards, the clock's ticks are all in `tv_nsec`.

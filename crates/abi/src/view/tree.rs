@@ -150,7 +150,8 @@ impl Tree {
             let gid = entry.as_ref().map(|entry| entry.gid).unwrap_or_default();
             self.file(&at, &format!("gids/{index}"), groups(&gid.0));
             let Some(entry) = entry else { continue };
-            let kind = if is_ethernet && !entry.is_roce_v1 { "RoCE v2" } else { "IB/RoCE v1" };
+            let is_v2 = is_ethernet && !entry.is_roce_v1 && !device.is_iwarp();
+            let kind = if is_v2 { "RoCE v2" } else { "IB/RoCE v1" };
             self.file(&at, &format!("gid_attrs/types/{index}"), kind);
             if !entry.interface.is_empty() {
                 self.file(&at, &format!("gid_attrs/ndevs/{index}"), &entry.interface);

@@ -118,12 +118,24 @@ impl CmId {
             // The option may have been set since the bind.
             let binding = Binding { v6_only: entry.v6_only.unwrap_or(held.v6_only), ..held };
             engine.cm.ports.monopolize(self.id, held, &engine.port)?;
+            let (on_tcp, by_datagrams) = match self.entry(engine).place {
+                Some(_) => (engine.is_stream(self.id), !engine.is_stream(self.id)),
+                None => engine.port.kinds(),
+            };
+            if on_tcp && transport == Transport::Rc {
+                engine.listen_on_tcp(self.id, binding, backlog)?;
+            } else if !by_datagrams {
+                return Err(Error::WrongTransport { needs: "reliably connected" }.into());
+            }
             let name = Name::Listener(binding.service(), Scope::of(&binding));
             let claim = engine.fabric.local.claim(name).map_err(|errno| match errno {
                 Errno::ADDRINUSE => Error::AddressInUse(binding.address).into(),
                 errno => system::refusal("listen")(errno),
             })?;
             self.entry(engine).stage = Stage::Listening(claim);
+            if !by_datagrams {
+                return Ok(());
+            }
             engine.cm.manager().listen(self.id, binding, transport, backlog)?;
             let scope = Scope::of(&binding);
             if let Err(refusal) =
@@ -195,8 +207,12 @@ impl CmId {
             ..self.entry(engine).route
         };
         let address = address_vector(place, &wanted);
-        let mut route =
-            resolve(&mut engine.port, &mut engine.fabric, place.port.device, &address)?.route;
+        let mut route = match engine.port.is_iwarp(place.port) {
+            true => engine.port.resolve(place.port.device, &address)?.0.route,
+            false => {
+                resolve(&mut engine.port, &mut engine.fabric, place.port.device, &address)?.route
+            }
+        };
         engine.after_change();
         route.flow_label &= verbatim_wire::MASK_20;
         let interface = engine.port.entries().find(|(its, _)| *its == place);

@@ -3,7 +3,7 @@
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use verbatim_proto::cm::{Event, EventKind, Id};
+use verbatim_proto::cm::{Event, EventKind, Id, Params, PrivateData};
 use verbatim_proto::{AddressVector, Refusal};
 
 use super::{Cm, CmId};
@@ -18,6 +18,16 @@ pub enum CmEventKind {
     RouteResolved,
     DeviceRemoved,
     Connection(EventKind),
+    /// An iWARP connection is complete, and its queue pair is in RTS.
+    StreamOpened {
+        params: Params,
+        private_data: PrivateData,
+    },
+    /// An iWARP connection did not open.
+    StreamRefused {
+        errno: i32,
+        private_data: PrivateData,
+    },
     /// The address of a multicast group, and the number given to [`CmId::join`].
     Joined(AddressVector, usize),
     /// From [`CmId::post`].

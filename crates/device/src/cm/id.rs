@@ -136,10 +136,17 @@ impl CmId {
         let manager = engine.cm.manager();
         manager.take_request(id);
         entry.stage = Stage::Connected;
-        entry.route = manager.negotiated(id).unwrap_or_default().route;
+        let route = manager.negotiated(id).map(|it| it.route);
+        entry.route = route.unwrap_or_default();
         entry.place = engine.port.place_of(entry.route.source);
         if let CmEventKind::Connection(EventKind::Request { local, remote, .. }) = request {
             (entry.local, entry.remote) = (Some(*local), Some(*remote));
+            if route.is_none() {
+                (entry.route.source, entry.route.destination) =
+                    (local.ip().into(), remote.ip().into());
+                entry.place = engine.port.iwarp_place_of(entry.route.source);
+                engine.take_stream_request(id);
+            }
         }
         Self::new(channel, engine, id, entry)
     }
@@ -260,6 +267,7 @@ impl Engine {
         }
         binding.into_iter().for_each(|binding| self.cm.ports.release(id, binding));
         self.cm.manager().destroy(system::now(), id);
+        self.end_streams_of(id);
     }
 }
 

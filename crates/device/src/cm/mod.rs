@@ -10,6 +10,7 @@ mod faults;
 mod id;
 mod ports;
 mod routing;
+mod stream;
 
 use rand::Rng;
 use rustc_hash::FxHashMap;
@@ -39,7 +40,7 @@ use crate::{Device, system};
 const RETRY: std::time::Duration = std::time::Duration::from_micros(500);
 
 /// This many steps read a full ring to its end.
-const STEPS_TO_DRAIN: usize = 128;
+pub const STEPS_TO_DRAIN: usize = 128;
 
 /// What runs once the process has made an id.
 struct Running {

@@ -100,7 +100,7 @@ impl Duty {
 
     /// Puts the alarm off, if there is a lease and half of it has passed.
     #[inline]
-    pub(super) fn renew(&mut self, now: Time) {
+    pub fn renew(&mut self, now: Time) {
         let suits = |alarm: Time| (now + LEASE / 2..=now + LEASE).contains(&alarm);
         if self.is_leased && !self.alarm.is_some_and(suits) {
             self.set_alarm(now + LEASE);
@@ -156,7 +156,7 @@ impl Engine {
         let duty = &mut self.duty;
         let (found, idle) = std::mem::take(&mut duty.round_found);
         let steady = now - std::mem::replace(&mut duty.round_at, now) < ROUND_MOST
-            || found && self.fabric.udp.is_busy();
+            || found && (self.fabric.udp.is_busy() || self.fabric.intake.streams.is_busy());
         duty.armed_at.take_if(|armed_at| duty.polls.wrapping_sub(*armed_at) > POLLS_AFTER_ARMING);
         if found || !idle {
             duty.found_at = now;
@@ -185,9 +185,9 @@ impl Engine {
             self.fabric.local.note_idle(now);
         }
         self.fabric.local.check_neglect(now);
-        self.fabric
-            .udp
-            .review(self.duty.announced_polling && now >= self.duty.wire_watched_until, now);
+        let polls = self.duty.announced_polling && now >= self.duty.wire_watched_until;
+        self.fabric.udp.review(polls, now);
+        self.fabric.intake.streams.review(polls, now);
         self.run_timers(now);
     }
 
@@ -272,7 +272,9 @@ impl Engine {
     fn hand_over(&mut self) {
         self.duty.is_leased = false;
         self.fabric.local.announce(Attention::Asleep);
-        self.fabric.udp.review(false, system::now());
+        let now = system::now();
+        self.fabric.udp.review(false, now);
+        self.fabric.intake.streams.review(false, now);
         let more = self.step() && self.step();
         if self.adapter.has_output() {
             self.fabric.local.ask_for_room();
@@ -286,7 +288,12 @@ impl Engine {
             let now = system::now();
             self.duty.wake_for(Some(if more { now } else { now + TICK }));
         }
-        let deadlines = [self.adapter.deadline(), self.cm.deadline, self.fabric.udp.census_due()];
+        let deadlines = [
+            self.adapter.deadline(),
+            self.cm.deadline,
+            self.fabric.udp.census_due(),
+            self.fabric.intake.streams.deadline,
+        ];
         self.duty.wake_for(deadlines.into_iter().flatten().min());
     }
 
@@ -301,7 +308,9 @@ impl Engine {
         let found = self.step();
         self.bury_the_dead();
         self.run_timers(now);
-        if lapsed && now - self.duty.round_at > LEASE / 4 && self.fabric.udp.is_streaming() {
+        let is_streaming =
+            self.fabric.udp.is_streaming() || self.fabric.intake.streams.is_streaming();
+        if lapsed && now - self.duty.round_at > LEASE / 4 && is_streaming {
             self.duty.lapses_with_traffic(now);
         }
         // A program that polled a moment ago is likely to want this core, and to do the work itself.

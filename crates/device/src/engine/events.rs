@@ -4,7 +4,7 @@ use std::task::Waker;
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
-use verbatim_proto::{AsyncEvent, CqId, Event, QpId, SrqId};
+use verbatim_proto::{AsyncEvent, CqId, Event, QpEvent, QpId, SrqId};
 
 use super::Engine;
 use crate::DeviceEvent;
@@ -92,8 +92,14 @@ impl Sinks {
 }
 
 impl Engine {
+    fn fail_stream(&mut self, qp: u32) {
+        if self.fabric.intake.streams.note_failure(qp) {
+            self.duty.wake_for(Some(crate::system::now()));
+        }
+    }
+
     #[inline(never)]
-    pub(super) fn dispatch_events(&mut self) {
+    pub fn dispatch_events(&mut self) {
         while let Some(event) = self.adapter.next_event() {
             match event {
                 Event::Notify(cq) => {
@@ -106,6 +112,9 @@ impl Engine {
                     }
                 }
                 Event::Async(event) => {
+                    if let AsyncEvent::Qp(id, QpEvent::Fatal) = event {
+                        self.fail_stream(self.adapter.qp_number(id));
+                    }
                     if let AsyncEvent::CqOverran(cq) = event {
                         self.explain_overrun(cq);
                     }
@@ -115,7 +124,10 @@ impl Engine {
                         }
                     }
                 }
-                Event::Failed(failure) => self.explain_failure(&failure),
+                Event::Failed(failure) => {
+                    self.fail_stream(failure.qp_number);
+                    self.explain_failure(&failure);
+                }
                 Event::Revoke => self.fabric.local.revoke(),
             }
         }

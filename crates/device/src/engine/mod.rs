@@ -40,7 +40,8 @@ pub struct Engine {
     pub xrc: Xrc,
     pub random: ChaCha8Rng,
     pub reporter: Arc<Reporter>,
-    capture: Option<Arc<CaptureFile>>,
+    pub capture: Option<Arc<CaptureFile>>,
+    pub mpa: verbatim_proto::iwarp::Options,
     folder: Option<std::path::PathBuf>,
     /// How many forks lie between this process and the one that made the engine.
     pub generation: u32,
@@ -58,6 +59,7 @@ impl Engine {
         });
         Ok(Self {
             capture,
+            mpa: crate::iwarp::options(settings),
             folder: settings.folder.clone(),
             adapter: Adapter::new(limits, system::random_seed()?),
             fabric: Fabric::default(),
@@ -81,6 +83,7 @@ impl Engine {
         self.fabric.intake.counters = Counters::open(self.folder.as_deref());
         self.fabric.local.start(reactor.clone(), self.reporter.clone());
         self.fabric.udp.start(reactor.clone());
+        self.fabric.intake.streams.reactor = Some(reactor.clone());
         self.open_control(reactor.clone());
         self.duty.start(reactor);
         self.follow_faults();
@@ -89,7 +92,10 @@ impl Engine {
     /// Receives and sends what can be at once. Says whether another step may find more to do.
     #[inline]
     pub fn step(&mut self) -> bool {
-        let received = self.fabric.receive(&mut self.adapter, &mut self.cm, &mut self.xrc);
+        let mut received = self.fabric.receive(&mut self.adapter, &mut self.cm, &mut self.xrc);
+        if self.fabric.intake.streams.is_busy() | self.fabric.intake.streams.has_due() {
+            received |= self.step_streams();
+        }
         if received && self.cm.has_input {
             self.drive_cm();
         }
@@ -115,6 +121,9 @@ impl Engine {
     #[inline(always)]
     fn finish_sending(&mut self) {
         self.fabric.flush();
+        if self.fabric.intake.streams.has_due() {
+            self.settle_streams();
+        }
         if self.fabric.udp.sender.unsent.is_some() {
             self.explain_unsent();
         }
@@ -135,6 +144,9 @@ impl Engine {
     fn run_timers(&mut self, now: Time) {
         if self.fabric.udp.census_due().is_some_and(|due| due <= now) {
             self.take_census();
+        }
+        if self.fabric.intake.streams.deadline.is_some_and(|deadline| deadline <= now) {
+            self.tick_streams(now);
         }
         if self.cm.deadline.is_some_and(|deadline| deadline <= now) {
             self.drive_cm();
@@ -186,6 +198,8 @@ impl Engine {
             }
             Token::Control(key) => self.on_control(key),
             Token::Faults => self.follow_faults(),
+            Token::Stream(key) => self.on_stream(key as usize),
+            Token::StreamListener(key) => self.on_stream_listener(key as usize),
             Token::Udp(key) => self.fabric.udp.on_readable(key),
         }
     }

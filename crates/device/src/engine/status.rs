@@ -29,7 +29,7 @@ impl Engine {
         let held = adapter
             .survey_regions()
             .filter(|region| !region.access.contains(Access::ON_DEMAND) && region.length < 1 << 60);
-        Status {
+        let mut status = Status {
             program: program.unwrap_or_default().trim_end().into(),
             devices: self.port.device_names.clone(),
             nanoseconds: system::now().0,
@@ -61,7 +61,9 @@ impl Engine {
             waiting: cm
                 .stall
                 .map(|signal| format!("its management queue pair waits for a lost {signal}")),
-        }
+        };
+        self.fabric.intake.streams.describe(&mut status);
+        status
     }
 }
 
@@ -104,6 +106,9 @@ fn waiting(qp: &QpSurvey) -> Option<String> {
         _ if sends.outstanding == 0 => return None,
         QpState::SendDrained => {
             "it is in SQD, which holds new sends until it is back in RTS".into()
+        }
+        _ if qp.path.medium == Medium::Stream => {
+            "the peer has yet to take its data, or to answer a read".into()
         }
         _ if sends.rnr_retries > 0 => "the peer has no receive posted".into(),
         _ => match qp.peer_said.as_ref().filter(|said| !said.to_lowercase().contains("key")) {

@@ -11,6 +11,7 @@ use super::Tap;
 use crate::cm::Cm;
 use crate::counters::{Counters, Direction};
 use crate::faults::Impairment;
+use crate::iwarp::Streams;
 use crate::memory::{ProgramMemory, RawPayload};
 use crate::xrc::Xrc;
 use crate::{record, system};
@@ -62,6 +63,7 @@ pub struct Intake {
     /// An address to expose, since an XRC target of another process's is connected through it.
     pub to_expose: Option<Gid>,
     pub tap: Option<Box<Tap>>,
+    pub streams: Streams,
     pub impairment: Option<Box<Impairment>>,
     pub counters: Counters,
 }
@@ -157,6 +159,10 @@ impl Delivery<'_> {
         hold: &mut Hold,
     ) -> Option<bool> {
         let header = *packet.header;
+        if header.opcode == Opcode::SEGMENT && origin != Origin::Wire {
+            // One that follows its connection's end is routine.
+            return Some(self.take_segment(packet));
+        }
         // XRC targets are in no table of the adapter's, so other traffic pays nothing for them.
         if let (Cause::NoSuchQp { .. }, Some(srq)) = (cause, header.xrc_srq()) {
             match self.xrc.deliver(srq, packet, self.adapter) {

@@ -15,7 +15,7 @@ use verbatim_proto::{Refusal, Time};
 use verbatim_settings::Settings;
 
 pub(crate) use self::engine::rejection;
-pub(crate) use self::packets::Impairment;
+pub(crate) use self::packets::{Impairment, StreamFate};
 use crate::{Reporter, record, system};
 
 pub(crate) struct Faults {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use verbatim_fault::{Direction, Fault, Kind, Occasion, Siding, Wait, What, packet_name};
 use verbatim_proto::{Cause, Full, Incoming, Medium, Outgoing, Path, Source, Time};
 use verbatim_wire::mad::GSI_QP;
-use verbatim_wire::{Header, Opcode};
+use verbatim_wire::{Header, Opcode, iwarp};
 
 use crate::fabric::{Delivery, Fabric, Hold, Origin};
 use crate::local::Name;
@@ -57,6 +57,12 @@ enum Fate {
     Kept(Wait),
 }
 
+/// What becomes of a segment on an iWARP stream.
+pub enum StreamFate {
+    Wait(Time),
+    End(iwarp::Fault),
+}
+
 fn is_reply(header: &Header) -> bool {
     header.opcode.meaning().is_some_and(|(_, operation, _)| operation.is_reply())
 }
@@ -101,6 +107,20 @@ impl Impairment {
             _ => None,
         };
         fate
+    }
+
+    /// TCP repairs loss, repetition and reordering, so those leave a stream as it is.
+    pub fn judge_on_stream(&mut self, header: &Header, peer: IpAddr) -> StreamFate {
+        let fate = match header.opcode.is_acknowledgement() {
+            true => Fate::Pass,
+            false => self.judge(Direction::Out, header.source_qp, packet_name(header, &[]), peer),
+        };
+        match fate {
+            Fate::Lost(Kind::Corrupt) => StreamFate::End(iwarp::Fault::CRC),
+            Fate::Lost(kind) if kind != Kind::Drop => StreamFate::End(iwarp::Fault::STREAM_LOST),
+            Fate::Kept(Wait::Until(time)) => StreamFate::Wait(time),
+            _ => StreamFate::Wait(Time::default()),
+        }
     }
 
     fn set_alarm(&mut self) {
@@ -233,7 +253,9 @@ impl Delivery<'_> {
             return self.deliver(packet, origin, hold);
         };
         self.adapter.set_time(system::now());
-        let fate = if hold.is_holding() || header.opcode == Opcode::EXPLANATION {
+        let fate = if hold.is_holding()
+            || [Opcode::EXPLANATION, Opcode::SEGMENT].contains(&header.opcode)
+        {
             Fate::Pass
         } else {
             let bytes = if header.dest_qp == GSI_QP { packet.payload.to_vec() } else { Vec::new() };

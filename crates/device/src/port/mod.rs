@@ -33,6 +33,19 @@ pub struct GidEntry {
     pub is_roce_v1: bool,
 }
 
+impl GidEntry {
+    /// An iWARP port's only GID starts with its MAC address. Loopback has none, and gets a local one.
+    pub(crate) fn of_iwarp(&self) -> Self {
+        let mut gid = Gid::default();
+        gid.0[..6].copy_from_slice(if self.mac == [0; 6] {
+            &[2, 0, 0, 0, 0, 0]
+        } else {
+            &self.mac
+        });
+        Self { gid, ..self.clone() }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PortAttributes {
     /// In bytes.
@@ -148,6 +161,23 @@ impl PortSet {
     /// The first port that has `gid`.
     pub fn place_of(&self, gid: Gid) -> Option<GidPlace> {
         self.entries().find(|(_, entry)| entry.gid == gid).map(|(place, _)| place)
+    }
+
+    pub fn is_iwarp(&self, id: PortId) -> bool {
+        self.ports.iter().any(|port| port.id == id && port.transport == Transport::Iwarp)
+    }
+
+    /// The first port of an iWARP device that has `gid`.
+    pub fn iwarp_place_of(&mut self, gid: Gid) -> Option<GidPlace> {
+        self.refresh(if self.place_of(gid).is_some() { FRESH_FOR } else { Duration::ZERO });
+        let places = self.entries().filter(|(_, entry)| entry.gid == gid).map(|(place, _)| place);
+        places.into_iter().find(|place| self.is_iwarp(place.port))
+    }
+
+    /// Whether any port is an iWARP device's, and whether any is not.
+    pub fn kinds(&self) -> (bool, bool) {
+        let any = |iwarp| self.ports.iter().any(|it| (it.transport == Transport::Iwarp) == iwarp);
+        (any(true), any(false))
     }
 
     /// Whether `gid` is this host's.

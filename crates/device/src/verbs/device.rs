@@ -54,6 +54,15 @@ impl Device {
         &self.settings().devices[self.index]
     }
 
+    pub fn is_iwarp(&self) -> bool {
+        self.description().transport == verbatim_settings::Transport::Iwarp
+    }
+
+    /// Refuses a `feature` that iWARP lacks, if the device is of that kind.
+    pub(crate) fn unless_iwarp(&self, feature: &'static str) -> Result<(), Refusal> {
+        if self.is_iwarp() { Err(Refusal::Unsupported { feature }) } else { Ok(()) }
+    }
+
     pub fn port_count(&self) -> u8 {
         self.description().ports.len() as u8
     }
@@ -104,12 +113,22 @@ impl Device {
     }
 
     pub fn port(&self, port: u8) -> Result<PortAttributes, Refusal> {
-        Ok(self.engine().port.get("port_num", self.port_id(port))?.attributes())
+        let mut attributes = self.engine().port.get("port_num", self.port_id(port))?.attributes();
+        if self.is_iwarp() {
+            attributes.gid_table_length = 1;
+        }
+        Ok(attributes)
     }
 
     /// An entry of a port's GID table, which is `None` if empty.
     pub fn gid(&self, port: u8, index: i64) -> Result<Option<GidEntry>, Refusal> {
-        Ok(self.engine().port.get("port_num", self.port_id(port))?.entry("index", index)?.cloned())
+        let mut engine = self.engine();
+        let port = engine.port.get("port_num", self.port_id(port))?;
+        if !self.is_iwarp() {
+            return Ok(port.entry("index", index)?.cloned());
+        }
+        Refusal::unless_within("index", index, 0..=0)?;
+        Ok(port.entries().next().map(|(_, entry)| entry.of_iwarp()))
     }
 
     /// How many packets this process has dropped on arrival, for each reason that has occurred.

@@ -96,6 +96,7 @@ impl ProtectionDomain {
 
     pub fn create_ah(&self, address: &AddressVector) -> Result<AddressHandle, Refusal> {
         let device = self.context().device();
+        device.unless_iwarp("address handles, as it is iWARP")?;
         let engine = &mut *device.engine();
         device.node.start(engine)?;
         let path = resolve(&mut engine.port, &mut engine.fabric, device.index(), address)?;

@@ -35,6 +35,9 @@ impl ProtectionDomain {
         context.check_same(send_cq.context(), "send_cq")?;
         context.check_same(receive_cq.context(), "recv_cq")?;
         srq.map_or(Ok(()), |srq| context.check_same(srq.pd().context(), "srq"))?;
+        if service != Service::Rc {
+            device.unless_iwarp("queue pairs other than RC, as it is iWARP")?;
+        }
         let spec = QpSpec {
             service,
             pd: self.id(),
@@ -112,6 +115,12 @@ impl QueuePair {
     pub fn modify(&self, change: &QpChange) -> Result<(), Refusal> {
         self.device.check_change(change)?;
         let engine = &mut *self.engine()?;
+        if self.device.is_iwarp() {
+            engine.adapter.modify_stream_qp(self.id, change)?;
+            engine.fabric.intake.streams.note_change(self.number);
+            engine.after_change();
+            return Ok(());
+        }
         engine.adapter.modify_qp(self.id, change, |address| {
             resolve(&mut engine.port, &mut engine.fabric, self.device.index(), address)
         })?;
@@ -189,6 +198,7 @@ impl Drop for QueuePair {
         }
         if engine.generation == self.generation {
             engine.numbers.give_back(self.number);
+            engine.fabric.intake.streams.note_change(self.number);
         }
         engine.after_change();
     }

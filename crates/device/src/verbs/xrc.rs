@@ -68,6 +68,7 @@ impl Context {
     ) -> Result<XrcDomain, Refusal> {
         let (device, refusal) = (self.device(), system::refusal("map the XRC domain"));
         device.limits().features.need(crate::Features::XRC)?;
+        device.unless_iwarp("XRC, as it is iWARP")?;
         device.node.start(&mut device.engine())?;
         let meeting = file.map(|file| meet(file, opening)).transpose()?;
         let table = match &meeting {

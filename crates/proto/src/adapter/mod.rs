@@ -2,6 +2,7 @@
 
 mod memory;
 mod objects;
+mod stream;
 mod survey;
 mod traffic;
 mod work;
@@ -15,6 +16,7 @@ use slab::Slab;
 use verbatim_wire::Gid;
 
 use self::objects::Pd;
+pub use self::stream::STREAM_ACCESS;
 pub use self::survey::{CqSurvey, QpSurvey, RegionSurvey, SendSurvey};
 pub use self::work::Posting;
 pub use self::xrc::XrcPosition;

@@ -4,12 +4,14 @@ mod psn;
 mod requester;
 mod responder;
 mod send_queue;
+mod stream;
 
 use verbatim_wire::{Header, MASK_24, Opcode, Operation, Position, Route, Service};
 
 pub use self::requester::Sabotage;
 pub(crate) use self::requester::{Data, Requester};
 pub(crate) use self::responder::Responder;
+pub(crate) use self::stream::STREAM_PATH;
 use crate::adapter::Shared;
 use crate::{
     AsyncEvent, AttributeMask, Cause, CompletionKind, Event, Failure, Hop, Incoming, Link, Memory,
@@ -20,7 +22,7 @@ use crate::{
 pub struct QpId(pub u32);
 
 /// The default partition, the only one.
-const PKEY: u16 = 0xffff;
+pub(crate) const PKEY: u16 = 0xffff;
 
 /// A turn ends after this many payload bytes.
 const TURN_BYTES: usize = 64 * 1024;
@@ -62,6 +64,11 @@ impl Context {
     #[inline]
     fn is_reliable(&self) -> bool {
         self.spec.service.is_reliable()
+    }
+
+    #[inline]
+    pub fn is_stream(&self) -> bool {
+        self.path.medium == crate::Medium::Stream
     }
 
     /// What a key is checked against.
@@ -288,6 +295,9 @@ impl Qp {
     pub fn transmit(&mut self, link: &mut impl Link, shared: &mut Shared) -> Turn {
         let mut replies = Turn::Done;
         if self.responder.has_output() {
+            if self.context.is_stream() {
+                return self.transmit_on_stream(link, shared);
+            }
             if self.requests_first
                 && let Some(blocked) = self.let_requests_pass(link, shared)
             {

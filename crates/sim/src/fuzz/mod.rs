@@ -3,6 +3,7 @@
 mod manager;
 mod parsers;
 mod queue_pairs;
+mod stream;
 
 use clap::ValueEnum;
 
@@ -17,6 +18,8 @@ pub enum Target {
     QueuePairs,
     /// The connection manager, with connections in every state
     Manager,
+    /// iWARP's stream, from its first byte
+    Stream,
 }
 
 impl Target {
@@ -26,6 +29,7 @@ impl Target {
             Self::Parsers => parsers::run(dice),
             Self::QueuePairs => queue_pairs::run(dice),
             Self::Manager => manager::run(dice),
+            Self::Stream => stream::run(dice),
         })
     }
 

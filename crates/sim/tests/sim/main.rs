@@ -2,3 +2,4 @@ mod incast;
 mod keys;
 mod recovery;
 mod seeds;
+mod stream;

@@ -83,6 +83,7 @@ pub fn all() -> Vec<Row> {
         rows.extend(on_the_wire("wire", Network::Loopback { mtu }, "--wire"));
         rows.extend(on_the_wire("lan", Network::Lan { mtu }, ""));
     }
+    rows.extend(iwarp());
     rows.extend([10_000, 25_000].map(connections));
     rows.extend(other_verbs());
     rows.push(
@@ -208,6 +209,28 @@ fn on_the_wire(place: &str, network: Network, options: &'static str) -> Vec<Row>
             .under(Conditions { small_buffers: true, ..clean })
             .beside(baseline("large buffers", &long, clean), floor(0.5)),
     ]
+}
+
+/// iWARP on loopback, beside TCP there, and then through shared memory.
+fn iwarp() -> Vec<Row> {
+    let row = |name: &str, unit, line: &str| Row::new(name, unit, perftest(&format!("{line} -R")));
+    let rows = |place: &str, options| {
+        let network = Network::Loopback { mtu: 65_536 };
+        let bandwidth = |verb| {
+            let line = format!("ib_{verb}_bw -s 65536 -n 20000 -N");
+            row(&format!("iwarp/{place}/{verb}-bw-64k"), Unit::Gigabytes, &line)
+        };
+        let name = format!("iwarp/{place}/send-lat-8");
+        let latency = row(&name, Unit::Microseconds, "ib_send_lat -s 8 -n 40000");
+        let rows = ["send", "write", "read"].map(bandwidth).into_iter().chain([latency]);
+        rows.map(|row| row.under(Conditions { network, options, ..Conditions::default() }))
+            .collect::<Vec<_>>()
+    };
+    let on_tcp = rows("wire", "--transport iwarp --wire").into_iter().map(|row| match row.unit {
+        Unit::Microseconds => row.beside(Probe::Limit(Limit::TcpLatency), floor(1.2)),
+        _ => row.beside(Probe::Iperf, floor(0.9)).beside(ucx("tag_bw", 65536, 10_000), floor(2.0)),
+    });
+    on_tcp.chain(rows("host", "--transport iwarp")).collect()
 }
 
 /// 1 B to 8 MiB, by factors of eight.

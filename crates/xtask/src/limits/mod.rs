@@ -29,6 +29,8 @@ pub enum Limit {
     UdpSingle,
     /// RoCE-sized datagrams, as many to a system call as fit, in GB/s
     UdpBatched,
+    /// One way by a polled TCP socket, in microseconds
+    TcpLatency,
     /// TCP connections made and closed, in thousands a second
     TcpConnections,
 }
@@ -36,7 +38,14 @@ pub enum Limit {
 impl Limit {
     /// Whether it runs as a server and a client. The others fork by themselves.
     pub fn uses_network(self) -> bool {
-        matches!(self, Self::UdpLatency | Self::UdpSingle | Self::UdpBatched | Self::TcpConnections)
+        matches!(
+            self,
+            Self::UdpLatency
+                | Self::UdpSingle
+                | Self::UdpBatched
+                | Self::TcpConnections
+                | Self::TcpLatency
+        )
     }
 
     pub fn name(self) -> String {
@@ -69,6 +78,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Limit::UdpSingle | Limit::UdpBatched if listen => return network::count(server()?),
         Limit::TcpConnections if listen => return connections::accept(server()?),
         Limit::TcpConnections => connections::rate(server()?),
+        Limit::TcpLatency if listen => return network::echo_stream(server()?),
+        Limit::TcpLatency => network::stream_latency(server()?),
         Limit::UdpLatency => network::latency(server()?),
         Limit::UdpSingle => network::bandwidth(server()?, payload, false),
         Limit::UdpBatched => network::bandwidth(server()?, payload, true),

@@ -1,7 +1,7 @@
-//! Limits of polled UDP sockets, as a server and a client. An empty datagram ends a run.
+//! Limits of polled sockets, as a server and a client. An empty datagram ends a run.
 
-use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,9 @@ use super::one_way_microseconds;
 /// A base transport header and an ICRC.
 const ROCE_OVERHEAD: usize = 16;
 const DATAGRAM_MAX: usize = 65_507;
+
+/// Round trips in a run.
+const ROUNDS: u64 = 40_000;
 
 fn open(address: SocketAddr) -> Result<UdpSocket> {
     let socket = UdpSocket::bind(address)?;
@@ -51,7 +54,6 @@ pub fn echo(address: SocketAddr) -> Result<()> {
 }
 
 pub fn latency(server: SocketAddr) -> Result<f64> {
-    const ROUNDS: u64 = 40_000;
     let (socket, mut packet) = (open_client()?, [0; 8 + ROCE_OVERHEAD]);
     let start = Instant::now();
     for _ in 0..ROUNDS {
@@ -61,6 +63,28 @@ pub fn latency(server: SocketAddr) -> Result<f64> {
     let seconds = start.elapsed().as_secs_f64();
     socket.send_to(&[], server)?;
     Ok(one_way_microseconds(seconds, ROUNDS))
+}
+
+fn polled(stream: TcpStream) -> io::Result<TcpStream> {
+    stream.set_nodelay(true).and_then(|()| stream.set_nonblocking(true)).map(|()| stream)
+}
+
+pub fn echo_stream(address: SocketAddr) -> Result<()> {
+    let (mut stream, mut bytes) = (polled(TcpListener::bind(address)?.accept()?.0)?, [0; 8]);
+    while let length @ 1.. = spin(|| stream.read(&mut bytes))? {
+        stream.write_all(&bytes[..length])?;
+    }
+    Ok(())
+}
+
+pub fn stream_latency(server: SocketAddr) -> Result<f64> {
+    let (mut stream, mut bytes) = (polled(TcpStream::connect(server)?)?, [0; 8]);
+    let start = Instant::now();
+    for _ in 0..ROUNDS {
+        stream.write_all(&bytes)?;
+        ensure!(spin(|| stream.read(&mut bytes))? == bytes.len(), "the echo was cut short");
+    }
+    Ok(one_way_microseconds(start.elapsed().as_secs_f64(), ROUNDS))
 }
 
 /// Receives until the run ends, and answers with the number of bytes.

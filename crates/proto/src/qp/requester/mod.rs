@@ -126,6 +126,11 @@ impl Requester {
         self.queue.sending != self.queue.posted
     }
 
+    /// Whether a request has gone out in part.
+    pub fn is_in_message(&self) -> bool {
+        self.has_output() && self.flight.next > self.queue.requests.at(self.queue.sending).first_psn
+    }
+
     /// Whether a request has started and not completed.
     pub fn is_draining(&self) -> bool {
         self.queue.oldest().is_some_and(|request| request.first_psn < self.flight.sent)
@@ -165,6 +170,10 @@ impl Requester {
         if !action.suits(spec.service) {
             return Err(Refusal::WrongOpcode { kind: action.kind(), service: spec.service });
         }
+        if !action.suits_streams() && context.is_stream() {
+            let feature = "sends with immediate data, atomic writes or flushes, as it is iWARP";
+            return Err(Refusal::Unsupported { feature });
+        }
         let (length, sge_count) = self.store(data, action, spec)?;
         let packets = if spec.service == Service::Ud {
             let to = request.to.ok_or(Refusal::Missing { field: "wr.ud.ah" })?;
@@ -180,7 +189,7 @@ impl Requester {
             } else {
                 Features::FLUSH
             })?;
-            extended::packets(action, length)?
+            extended::packets(action, length)? * context.mtu().packets(length as usize)
         } else {
             context.mtu().packets(length as usize)
         };

@@ -196,7 +196,7 @@ impl Requester {
         let end = psn + mtu.packets(length);
         let position = Position { first, last: end == request.end_psn };
         if context.is_reliable() {
-            let room = self.room(offer);
+            let room = self.room(offer, context);
             if end > room && psn > self.flight.acknowledged {
                 return Ok(Step::Wait);
             }
@@ -208,6 +208,13 @@ impl Requester {
         let source = self.source((offset, length), Access::empty(), &mut spans, context, shared)?;
         let mut header = header(request, context.spec.service, position, psn, context);
         header.flags |= flags;
+        if !position.last && context.is_stream() {
+            // Every DDP segment of a send says how the send ends.
+            let invalidates = matches!(request.action, Action::SendInvalidate { .. });
+            header.flags |= Header::INVALIDATES * u8::from(invalidates);
+            header.flags |=
+                Header::SOLICITED * u8::from(request.flags.contains(SendFlags::SOLICITED));
+        }
         if link.send(&Outgoing { path: &context.path, header, source, length }).is_err() {
             return Ok(Step::Blocked(offer.hop));
         }
@@ -238,7 +245,7 @@ impl Requester {
         }
         let end = psn + context.mtu().packets(asked);
         let busy = self.flight.fetches.len() >= context.attributes.max_rd_atomic.max(1).into();
-        if busy || end > self.room(offer) && psn > self.flight.acknowledged {
+        if busy || end > self.room(offer, context) && psn > self.flight.acknowledged {
             return Ok(Step::Wait);
         }
         self.source((offset, 0), Access::LOCAL_WRITE, &mut Spans::new(), context, shared)?;
@@ -301,7 +308,11 @@ impl Requester {
 
     /// The first sequence number that may not be sent yet.
     #[inline]
-    fn room(&self, offer: Offer) -> u64 {
+    fn room(&self, offer: Offer, context: &Context) -> u64 {
+        // Its replies come in order, and it must not stop in the middle of a message.
+        if context.is_stream() {
+            return u64::MAX;
+        }
         self.flight.acknowledged + if offer.lossy { self.window.size() } else { psn::HALF }
     }
 

@@ -79,6 +79,11 @@ fn checked_length<P: Payload + ?Sized>(
 }
 
 impl Responder {
+    /// Goes back into a write of `total` bytes, all placed, so that immediate data can end it.
+    pub fn reopen_write(&mut self, total: u32) {
+        self.sequence.message = Message::Write { next: Remote::default(), left: 0, total };
+    }
+
     /// Makes sure that a receive is at hand.
     #[inline(always)]
     fn claim(&mut self, context: &Context, shared: &mut Shared) -> Result<Claimed, Violation> {

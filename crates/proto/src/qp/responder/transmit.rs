@@ -26,6 +26,12 @@ impl Responder {
         self.sequence.acknowledgement.is_some() || !self.sequence.replies.is_empty()
     }
 
+    /// Whether a read's data has gone out in part.
+    pub fn is_in_reply(&self) -> bool {
+        let oldest = self.sequence.replies.front();
+        matches!(oldest, Some(Reply { data: ReplyData::Read { first: false, .. }, .. }))
+    }
+
     /// The sequence number of the data to be sent next.
     #[inline]
     pub fn next_reply(&self) -> Option<u64> {
