@@ -101,7 +101,8 @@ pub fn bring_up(
         (QpState::ReadyToSend, Mask::SQ_PSN | sending),
     ] {
         if (start + 1..=goal as u8).contains(&(state as u8)) {
-            let attributes = QpAttributes { state, ..attributes };
+            let mut attributes = QpAttributes { state, ..attributes };
+            attributes.address.port = attributes.port;
             adapter
                 .modify_qp(qp, &QpChange { mask: mask | Mask::STATE, attributes }, |_| Ok(path))?;
         }
