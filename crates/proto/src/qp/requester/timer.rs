@@ -184,6 +184,11 @@ impl Requester {
         }
 
         let expiry = self.watch.quiet_since + timeout;
+        if self.queue.is_idle() && !self.watch.lossy {
+            // Connections that fall idle together then cost one wake-up, not one each.
+            let grain = (timeout.as_nanos() / 8).try_into().unwrap_or(1);
+            return Ok(Some(Time(expiry.0.checked_next_multiple_of(grain).unwrap_or(u64::MAX))));
+        }
         let noise = ((now.0 as u32 ^ context.number).wrapping_mul(0x9e37_79b9) >> 24) as u8;
         let patience = || self.window.patience(self.watch.probes, timeout, noise);
         let probe = self.watch.lossy.then(|| now + patience());
