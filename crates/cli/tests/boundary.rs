@@ -74,8 +74,11 @@ fn names_and_rates_are_those_of_the_systems_library() {
 #[test]
 fn an_unimplemented_call_fails_in_its_own_convention() {
     under_verbatim_only(|| {
-        let cases =
-            [(c"ibv_query_ece", EOPNOTSUPP as isize), (c"ibv_import_pd", 0), (c"rsend", -1)];
+        let cases = [
+            (c"ibv_query_ece", EOPNOTSUPP as isize),
+            (c"ibv_import_pd", 0),
+            (c"repoll_create", -1),
+        ];
         for (name, failure) in cases {
             assert!(fs::metadata("").is_err() && errno() != EOPNOTSUPP);
             assert_eq!((call_unimplemented(name), errno()), (failure, EOPNOTSUPP));
