@@ -74,6 +74,14 @@ impl Guest {
         self.place().run(line)
     }
 
+    /// Makes `siw0` anew, asking for a CRC on each frame.
+    pub fn turn_on_siw_crcs(&self) -> Result<()> {
+        let line = [script("siw-with-crc"), Self::kernel()?, self.share().join("siw.ko")];
+        self.0.console.start(&line)?.finish(PATIENCE)?.success()?;
+        let steps = "rdma link delete siw0; rmmod siw; insmod /mnt/siw.ko; rdma link add siw0 type siw netdev eth1";
+        self.place().start(&["sh", "-ec", steps])?.finish(PATIENCE)?.success().map(drop)
+    }
+
     /// The folder that the guest can write, as `/mnt`.
     pub fn share(&self) -> PathBuf {
         self.0.state.path().join("share")

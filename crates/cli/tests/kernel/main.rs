@@ -1,3 +1,4 @@
 //! Linux's own RDMA stack, in an emulated guest, as the other end.
 
 mod rxe;
+mod siw;
