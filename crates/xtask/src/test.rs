@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use verbatim_lab::{Place, Setup, Verbatim, stock};
+use verbatim_lab::{Host, Place, Setup, Verbatim, cm, stock};
 
 use crate::packages;
 use crate::workspace::{self, cargo, root, target};
@@ -82,6 +82,11 @@ fn install() -> Result<()> {
     let verbatim = Verbatim::stage(folder.join("bin/verbatim"))?;
     let bench = verbatim.start(&Place::default(), &["bench"])?;
     print!("{}", bench.finish(verbatim_lab::PATIENCE)?.success()?.stdout);
+    // rping cancels its threads as it ends, which the optimiser alone has been seen to break.
+    let host = Host::loopback_only()?;
+    let common = "-a {server} -p {port} -C 20 -V";
+    cm::pair(&format!("rping -s {common}"), &format!("rping -c {common}"))
+        .run(&Setup::both(verbatim.place().on(&host)))?;
     // With the true clock, perftest takes five seconds or more to sweep the sizes.
     let mut cases = stock::cases();
     cases.retain(|case| !case.is_sweep());

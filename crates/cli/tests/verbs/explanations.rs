@@ -82,8 +82,9 @@ fn a_key_of_another_protection_domain_is_called_that() {
     });
 }
 
-/// Only shared memory carries a peer's reason for its silence. The wire gets a list of suspects.
-fn peers_word(reason: &str) -> &str {
+/// The wire does not name a packet's sender, so a receiver with no connection to it cannot send it
+/// the reason. It gets a list of suspects.
+pub fn peers_word(reason: &str) -> &str {
     if on_the_wire() { "in RTR or RTS, and can get UDP port 4791" } else { reason }
 }
 
@@ -103,7 +104,7 @@ fn exhausted_retries_say_that_the_peer_is_not_ready() {
 
 #[test]
 fn exhausted_retries_say_that_the_sequence_numbers_differ() {
-    assert_explained(&[peers_word("PSN")], || send_in_vain(|attr, _| attr.sq_psn += 100));
+    assert_explained(&["wrong PSN"], || send_in_vain(|attr, _| attr.sq_psn += 100));
 }
 
 #[test]

@@ -6,6 +6,8 @@ use std::os::fd::AsRawFd;
 use libc::{EAGAIN, EBUSY, EINVAL, O_CREAT, O_EXCL};
 use verbatim_testkit::*;
 
+use crate::explanations::peers_word;
+
 const SENDER: Setup = Setup { kind: IBV_QPT_XRC_SEND, ..Setup::RC };
 
 /// One process's part in a domain. The end gives it memory and queues; its queue pair is idle.
@@ -156,7 +158,7 @@ fn a_queue_of_another_domain_or_of_none_gets_nothing_and_the_sender_is_told() {
         }
         stranger.end.receives.expect_nothing();
     });
-    assert!(said.iter().any(|line| line.contains("check remote_srqn")), "{said:?}");
+    assert!(said.iter().any(|line| line.contains(peers_word("check remote_srqn"))), "{said:?}");
 }
 
 #[test]
