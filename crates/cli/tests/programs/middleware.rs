@@ -117,13 +117,14 @@ fn open_mpi_moves_the_right_data_between_three_hosts() -> Result<()> {
 #[test]
 fn fio_writes_reads_and_sends() -> Result<()> {
     let setup = one_host("")?;
-    let both = "fio --name=job --ioengine=rdma --port={port} --bs=64k --size=2m --iodepth=4";
+    let both = "fio --name=job --ioengine=rdma --port={port} --bs=64k --size=2m";
     for verb in ["write", "read", "send"] {
         // Only a send reaches the server's own buffers, where it can verify them.
         let verify = if verb == "send" { "--verify=crc32c --verify_state_save=0" } else { "" };
-        let server = format!("{both} {verify} --rw=read");
+        // fio has no flow control and allows no RNR retry, so its server needs a receive for each send.
+        let server = format!("{both} {verify} --iodepth=32 --rw=read");
         let client =
-            format!("{both} {verify} --rw=write --do_verify=0 --hostname={{server}} --verb={verb}");
+            format!("{both} {verify} --iodepth=4 --rw=write --do_verify=0 --hostname={{server}} --verb={verb}");
         let ready = Running::listens_for_connections;
         run(
             &Pair { ready, ..Pair::new(words(&server), words(&client)) },
