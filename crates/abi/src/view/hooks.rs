@@ -35,14 +35,23 @@ impl Next {
         /// Since glibc 2.33, `__xstat` and its kin can be found only by their version.
         const VERSIONS: [&CStr; 3] = [c"GLIBC_2.2.5", c"GLIBC_2.4", c"GLIBC_2.17"];
         let (name, errno) = (self.name.as_ptr().cast(), errno());
+        // Before glibc 2.36, `dlsym` gives the oldest version of these, which behaves differently.
+        let current = match self.name {
+            "realpath\0" => Some(c"GLIBC_2.3"),
+            "glob\0" | "glob64\0" => Some(c"GLIBC_2.27"),
+            _ => None,
+        };
         // Unless this library is preloaded, the C library may come before it.
         let mut candidates = [libc::RTLD_NEXT, libc::RTLD_DEFAULT].into_iter().flat_map(|scope| {
             // SAFETY: the names are C strings.
             let plain = std::iter::once_with(move || unsafe { libc::dlsym(scope, name) });
             // SAFETY: as above.
-            plain.chain(
-                VERSIONS.iter().map(move |it| unsafe { libc::dlvsym(scope, name, it.as_ptr()) }),
-            )
+            let versioned = move |it: &CStr| unsafe { libc::dlvsym(scope, name, it.as_ptr()) };
+            current
+                .into_iter()
+                .map(versioned)
+                .chain(plain)
+                .chain(VERSIONS.into_iter().map(versioned))
         });
         let found = candidates.find(|address| !address.is_null() && *address != ours);
         // SAFETY: no conditions. The program must not take our failed look-ups for its own.
@@ -91,16 +100,16 @@ unsafe fn is_near_counter(path: Text) -> bool {
     !path.is_null() && unsafe { *path as u8 != b'/' && super::names_counter(CStr::from_ptr(path)) }
 }
 
-/// Makes `call` with the path that stands for `path`, or with `None` if none does.
+/// Makes `call` with what stands for `path`, or with `None` if nothing does.
 #[cold]
 #[inline(never)]
-unsafe fn divert<R>(path: Text, intent: Intent, call: impl FnOnce(Option<Text>) -> R) -> R {
+unsafe fn divert<R>(path: Text, intent: Intent, call: impl FnOnce(Option<&Detour>) -> R) -> R {
     let before = errno();
     // SAFETY: the path has been found not to be NULL.
     let detour = std::mem::ManuallyDrop::new(Detour::plan(unsafe { CStr::from_ptr(path) }, intent));
     set_errno(before);
-    let Some(stand_in) = detour.as_ref().map(Detour::path) else { return call(None) };
-    let result = verbatim_device::without_cancellation(|| call(Some(stand_in.as_ptr())));
+    let Some(stand_in) = detour.as_ref() else { return call(None) };
+    let result = verbatim_device::without_cancellation(|| call(Some(stand_in)));
     let after = errno();
     drop(std::mem::ManuallyDrop::into_inner(detour));
     set_errno(after);
@@ -130,8 +139,8 @@ macro_rules! treat {
         if is_near_view($path) || is_near_counter($path) {
             divert($path, Intent::Open { at: $at }, |stand_in| {
                 // The way to a file's fresh contents is through a link.
-                $(let $flags = if stand_in.is_some() { $flags & !libc::O_NOFOLLOW } else { $flags };)?
-                let $path = stand_in.unwrap_or($path);
+                $(let $flags = if stand_in.is_some_and(|it| it.contents.is_some()) { $flags & !libc::O_NOFOLLOW } else { $flags };)?
+                let $path = stand_in.map_or($path, |it| it.path().as_ptr());
                 $real
             })
         } else {
@@ -141,7 +150,7 @@ macro_rules! treat {
     ($real:expr, look($path:ident)) => {
         if is_near_view($path) {
             divert($path, Intent::Look, |stand_in| {
-                let $path = stand_in.unwrap_or($path);
+                let $path = stand_in.map_or($path, |it| it.path().as_ptr());
                 $real
             })
         } else {

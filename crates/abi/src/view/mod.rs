@@ -40,7 +40,7 @@ enum Intent {
 /// What stands for a path in the view.
 struct Detour {
     path: CString,
-    _contents: Option<File>,
+    contents: Option<File>,
 }
 
 impl Detour {
@@ -101,7 +101,7 @@ impl Detour {
     }
 
     fn to(path: PathBuf) -> Option<Self> {
-        Some(Self { path: CString::new(path.into_os_string().into_vec()).ok()?, _contents: None })
+        Some(Self { path: CString::new(path.into_os_string().into_vec()).ok()?, contents: None })
     }
 
     fn holding(text: &str) -> Option<Self> {
@@ -110,7 +110,7 @@ impl Detour {
         file.write_all(text.as_bytes()).ok()?;
         fs::fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK).ok()?;
         let path = CString::new(format!("/proc/thread-self/fd/{}", file.as_raw_fd())).ok()?;
-        Some(Self { path, _contents: Some(file) })
+        Some(Self { path, contents: Some(file) })
     }
 }
 

@@ -27,6 +27,8 @@ fn everyday_tools_read_the_view() -> Result<()> {
         ("cat /sys/class/infiniband_verbs/$(ls $dev/device/infiniband_verbs)/ibdev", "vb0"),
         ("f=/dev/infiniband/$(ls $dev/device/infiniband_verbs); test -c $f -a -w $f; echo y", "y"),
         ("test -e $dev/absent -o -e ${dev}x -o -e /sys/class/infinibandx || echo no", "no"),
+        ("dd if=$port/state iflag=nofollow status=none", "4: ACTIVE"),
+        ("dd if=$dev/../../../../proc/self iflag=nofollow count=0 2>/dev/null || echo no", "no"),
         ("test -d $dev/../../net; echo y", "y"),
         ("(echo 1 >$port/state) 2>/dev/null || cat $port/state", "4: ACTIVE"),
     ] {
