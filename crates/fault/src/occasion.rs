@@ -12,6 +12,8 @@ use verbatim_wire::{Header, Opcode, Operation};
 pub enum What {
     /// Its direction is `In` or `Out`.
     Packet(Direction),
+    /// One is about to leave on an iWARP stream.
+    Segment,
     Signal(Signal),
     ConnectionRequest,
     Call(&'static str),
@@ -38,9 +40,14 @@ impl From<What> for Occasion {
 impl Occasion {
     /// Whether the fault is about such occasions, whatever the time and the count.
     pub(crate) fn concerns(&self, Fault { kind, selector, .. }: &Fault) -> bool {
+        let takes =
+            |way| kind.is_for_packets() && [way, Direction::Both].contains(&selector.direction);
         let is_its_kind = match self.what {
-            What::Packet(way) => {
-                kind.is_for_packets() && [way, Direction::Both].contains(&selector.direction)
+            What::Packet(way) => takes(way),
+            // TCP would repair these.
+            What::Segment => {
+                takes(Direction::Out)
+                    && !matches!(kind, Kind::Drop | Kind::Duplicate | Kind::Reorder | Kind::Hold)
             }
             What::Signal(Signal::Doorbell) => *kind == Kind::LoseDoorbell,
             What::Signal(Signal::Interrupt) => *kind == Kind::LoseInterrupt,
@@ -105,7 +112,7 @@ impl std::fmt::Display for Occasion {
         let packet = self.packet;
         let (subject, toward) = match self.what {
             What::Packet(Direction::In) => (format!("an incoming {packet} packet"), "from"),
-            What::Packet(_) => (format!("an outgoing {packet} packet"), "to"),
+            What::Packet(_) | What::Segment => (format!("an outgoing {packet} packet"), "to"),
             What::Signal(signal) => (format!("the {signal}"), ""),
             What::ConnectionRequest => ("a connection request".into(), "from"),
             What::Call(name) => (name.into(), ""),

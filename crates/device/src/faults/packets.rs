@@ -91,8 +91,8 @@ impl Impairment {
         self.incoming.release(&is_over);
     }
 
-    fn judge(&mut self, way: Direction, qp: u32, packet: &'static str, peer: IpAddr) -> Fate {
-        let occasion = Occasion { what: What::Packet(way), qp: Some(qp), packet, peer: Some(peer) };
+    fn judge(&mut self, what: What, qp: u32, packet: &'static str, peer: IpAddr) -> Fate {
+        let occasion = Occasion { what, qp: Some(qp), packet, peer: Some(peer) };
         let fate = match self.is_port_down {
             true => Fate::Lost(Kind::PortDown),
             false => super::choose(&occasion).map_or(Fate::Pass, fate),
@@ -103,21 +103,20 @@ impl Impairment {
         match fate {
             Fate::Lost(kind) => self.culprits.insert(qp, kind),
             Fate::Kept(Wait::While(_)) => self.culprits.insert(qp, Kind::Hold),
-            _ if way == Direction::In => self.culprits.remove(&qp),
+            _ if what == What::Packet(Direction::In) => self.culprits.remove(&qp),
             _ => None,
         };
         fate
     }
 
-    /// TCP repairs loss, repetition and reordering, so those leave a stream as it is.
     pub fn judge_on_stream(&mut self, header: &Header, peer: IpAddr) -> StreamFate {
         let fate = match header.opcode.is_acknowledgement() {
             true => Fate::Pass,
-            false => self.judge(Direction::Out, header.source_qp, packet_name(header, &[]), peer),
+            false => self.judge(What::Segment, header.source_qp, packet_name(header, &[]), peer),
         };
         match fate {
             Fate::Lost(Kind::Corrupt) => StreamFate::End(iwarp::Fault::CRC),
-            Fate::Lost(kind) if kind != Kind::Drop => StreamFate::End(iwarp::Fault::STREAM_LOST),
+            Fate::Lost(_) => StreamFate::End(iwarp::Fault::STREAM_LOST),
             Fate::Kept(Wait::Until(time)) => StreamFate::Wait(time),
             _ => StreamFate::Wait(Time::default()),
         }
@@ -173,7 +172,7 @@ impl Fabric {
             Fate::Pass
         } else {
             let (name, peer) = (packet_name(&header, bytes), path.route.destination.ip());
-            impairment.judge(Direction::Out, header.source_qp, name, peer)
+            impairment.judge(What::Packet(Direction::Out), header.source_qp, name, peer)
         };
         match fate {
             Fate::Pass | Fate::Twice => {
@@ -260,7 +259,7 @@ impl Delivery<'_> {
         } else {
             let bytes = if header.dest_qp == GSI_QP { packet.payload.to_vec() } else { Vec::new() };
             let name = packet_name(&header, &bytes);
-            impairment.judge(Direction::In, header.dest_qp, name, route.source.ip())
+            impairment.judge(What::Packet(Direction::In), header.dest_qp, name, route.source.ip())
         };
         match fate {
             Fate::Pass | Fate::Twice => {
