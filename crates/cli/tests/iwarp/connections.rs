@@ -1,7 +1,8 @@
 //! What a program sees of an iWARP connection. It is the same over TCP and over shared memory.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
+use std::time::Duration;
 
 use crate::meeting::*;
 
@@ -149,6 +150,39 @@ fn a_peer_that_is_silent_or_no_iwarp_at_all_keeps_nobody_out() {
         deliver(&active, &passive);
     });
     assert_said(&said, "the MPA request or reply is invalid");
+}
+
+#[test]
+fn the_backlog_counts_requests_whose_peers_have_gone_and_no_silent_peers() {
+    explanations("", || {
+        let meeting = Meeting::tcp();
+        let listener = meeting.server.id(RDMA_PS_TCP);
+        listener.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        listener.listen(1).unwrap();
+        let _silent = TcpStream::connect(listener.local()).unwrap();
+        let is_served_within = |milliseconds| {
+            let mut peer = TcpStream::connect(listener.local()).unwrap();
+            peer.write_all(b"MPA ID Req Frame\0\x01\0\0").unwrap();
+            peer.shutdown(Shutdown::Write).unwrap();
+            peer.set_read_timeout(Some(Duration::from_millis(milliseconds))).unwrap();
+            peer.read_to_end(&mut Vec::new()).is_ok()
+        };
+        assert!(is_served_within(8000));
+        assert!(!is_served_within(200));
+        (0..2).for_each(|_| _ = meeting.server.expect(RDMA_CM_EVENT_CONNECT_REQUEST));
+    });
+}
+
+#[test]
+fn faults_that_tcp_would_repair_never_fire() {
+    let said = explanations("--fault drop;duplicate;reorder;hold", || {
+        let meeting = Meeting::tcp();
+        let (active, passive) = meeting.establish();
+        deliver(&active, &passive);
+    });
+    for name in ["drop", "duplicate", "reorder", "hold"] {
+        assert_said(&said, &format!("fault {name} never fired"));
+    }
 }
 
 #[test]

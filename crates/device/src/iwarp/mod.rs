@@ -45,7 +45,7 @@ struct Stream {
     remote: SocketAddr,
     /// `None` before the request, and once the id is destroyed.
     id: Option<Id>,
-    /// The listener in whose backlog it waits.
+    /// The listener at which it waits.
     listener: Option<usize>,
     /// Its key in [`Streams::by_qp`].
     qp: Option<u32>,
@@ -212,7 +212,7 @@ impl Streams {
 
     fn remove(&mut self, key: usize) {
         self.unwatch(key);
-        self.leave_backlog(key);
+        self.leave_listener(key);
         let stream = self.table.remove(key);
         stream.id.map(|id| self.by_id.remove(&id));
         self.busy.retain(|other| *other != key);

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use rustc_hash::FxHashSet;
 use rustix::io::Errno;
 use verbatim_proto::cm::{BACKLOG_MAX, Binding, Error, Id, LISTENER_GRACE, Params};
 use verbatim_proto::iwarp::{Connection, Terms};
@@ -27,8 +28,12 @@ pub(super) struct Listener {
     pub id: Id,
     pub address: SocketAddr,
     socket: OwnedFd,
-    /// How many more connections may wait for the program. The rest wait in the kernel.
+    /// How many more connections may wait here, silent or not. The rest wait in the kernel.
     room: usize,
+    /// The requests that the program has yet to take, even those whose peers have gone.
+    pub requests: FxHashSet<Id>,
+    /// With this many requests, new connections wait in the kernel too.
+    backlog: usize,
     /// Whether connections may be waiting in the kernel.
     pub is_behind: bool,
     _mark: Option<OwnedFd>,
@@ -52,7 +57,7 @@ fn terms(params: Params, nearby: bool) -> Terms {
 }
 
 impl Streams {
-    pub(super) fn leave_backlog(&mut self, key: usize) {
+    pub(super) fn leave_listener(&mut self, key: usize) {
         if let Some(listener) = self.table[key].listener.take() {
             self.listeners[listener].room += 1;
             if self.listeners[listener].is_behind {
@@ -94,12 +99,14 @@ impl Engine {
             errno => system::refusal("listen on TCP")(errno),
         })?;
         let _mark = mark(binding.address.port(), Scope::of(&binding)).mark().ok();
-        let room = if backlog == 0 { BACKLOG_MAX } else { backlog.min(BACKLOG_MAX) };
+        let backlog = if backlog == 0 { BACKLOG_MAX } else { backlog.min(BACKLOG_MAX) };
         streams.listeners.insert(Listener {
             id,
             address: binding.address,
             socket,
-            room,
+            room: BACKLOG_MAX,
+            requests: FxHashSet::default(),
+            backlog,
             is_behind: false,
             _mark,
         });
@@ -110,7 +117,7 @@ impl Engine {
         let streams = &mut self.fabric.intake.streams;
         while let Some(listener) = streams.listeners.get_mut(index) {
             listener.is_behind = true;
-            if listener.room == 0 {
+            if listener.room == 0 || listener.requests.len() >= listener.backlog {
                 return;
             }
             match socket::accept(&listener.socket) {
@@ -188,7 +195,12 @@ impl Engine {
     /// The program has taken a request, which frees its place in the backlog.
     pub fn take_stream_request(&mut self, id: Id) {
         let streams = &mut self.fabric.intake.streams;
-        streams.of_request(id).into_iter().for_each(|key| streams.leave_backlog(key));
+        streams.of_request(id).into_iter().for_each(|key| streams.leave_listener(key));
+        for (_, listener) in &mut streams.listeners {
+            if listener.requests.remove(&id) && listener.is_behind {
+                streams.deadline = Some(Time::default());
+            }
+        }
         self.duty.wake_for(streams.deadline);
     }
 
@@ -212,7 +224,7 @@ impl Engine {
             ended.extend(waiting.map(|(key, _)| key));
         }
         for &key in &ended {
-            streams.leave_backlog(key);
+            streams.leave_listener(key);
             let stream = &mut streams.table[key];
             stream.id.take().map(|id| streams.by_id.remove(&id));
             // Anything but a request that waits for an answer refuses this.

@@ -219,11 +219,16 @@ impl Engine {
         let (local, remote) = (stream.local, stream.remote);
         match (event, stream.id) {
             (Event::Requested(greeting), _) => {
-                let listener = stream.listener.map(|index| streams.listeners[index].id);
+                let index = stream.listener;
+                let listener = index.map(|index| streams.listeners[index].id);
                 match self.raise_stream_request(listener, (local, remote), greeting) {
                     Ok(id) => {
-                        self.fabric.intake.streams.table[key].id = Some(id);
-                        self.fabric.intake.streams.by_id.insert(id, key);
+                        let streams = &mut self.fabric.intake.streams;
+                        streams.table[key].id = Some(id);
+                        streams.by_id.insert(id, key);
+                        if let Some(index) = index {
+                            streams.listeners[index].requests.insert(id);
+                        }
                     }
                     Err(data) => {
                         let _ = self.fabric.intake.streams.table[key].connection.reject(&data);
