@@ -65,7 +65,8 @@ impl Node {
     }
 
     pub fn stop(&self) {
-        let engine = self.engine.lock();
+        let mut engine = self.engine.lock();
+        engine.send_delayed_packets();
         self.stopping.store(true, Relaxed);
         let (thread, reactor) = (self.thread().take(), engine.duty.reactor().cloned());
         drop(engine);

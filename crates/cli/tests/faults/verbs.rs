@@ -50,6 +50,35 @@ fn a_held_message_arrives_when_its_fault_is_cleared() {
     });
 }
 
+fn a_delayed_message_leaves_when_its_device_closes(link: &[&str]) {
+    with(&[link, &["--fault=delay,time=60s,packet=send"]].concat(), || {
+        let child = Child::fork(|line| {
+            let (end, peer) = End::across(line, Setup::RC);
+            line.meet();
+            end.complete(Work::write(1, &[end.memory.sge(0..8)], peer.memory));
+            end.qp.post(Work::send(2, &[]));
+            end.close();
+            line.meet();
+        });
+        let (end, _) = End::across(&child.line, Setup::RC);
+        end.receive(3);
+        child.line.meet();
+        end.receives.expect_success(3);
+        child.line.meet();
+        child.join();
+    });
+}
+
+#[test]
+fn closing_sends_delayed_packets_on_shared_memory() {
+    a_delayed_message_leaves_when_its_device_closes(&[]);
+}
+
+#[test]
+fn closing_sends_delayed_packets_on_the_wire() {
+    a_delayed_message_leaves_when_its_device_closes(&["--wire"]);
+}
+
 #[test]
 fn a_port_goes_down_and_comes_back_with_its_events() {
     let said = with(&[], || {

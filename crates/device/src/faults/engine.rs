@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use verbatim_control::{Request, Response};
 use verbatim_fault::{Fault, Kind, Occasion, What, request_name};
 use verbatim_proto::cm::{Saboteur, Signal};
-use verbatim_proto::{Path, QpId, Sabotage};
+use verbatim_proto::{Path, QpId, Sabotage, Time};
 use verbatim_wire::mad::GSI_QP;
 
 use super::{Impairment, choose, may_be_set, with};
@@ -93,6 +93,14 @@ impl Engine {
             self.drive_cm();
         }
         self.after_change();
+    }
+
+    /// Sends delayed packets ahead of their time, since nothing will once the device has closed.
+    pub(crate) fn send_delayed_packets(&mut self) {
+        if self.fabric.intake.impairment.is_some() {
+            self.fabric.send_kept(Time(u64::MAX));
+            self.after_change();
+        }
     }
 
     /// As Linux does: queue pairs go without completing anything, and peers are disconnected.
