@@ -35,7 +35,7 @@ fn after_removal(name: &str) -> Option<c_int> {
         "notify",
         "_event",
         "device_list",
-        "ibv_wr_",
+        "ibv_wr_*",
     ];
     match name {
         "ibv_open_device" | "rdma_get_devices" | "rdma_resolve_addr" | "rdma_bind_addr" => {
@@ -55,6 +55,12 @@ mod tests {
             Ok(entries) => entries.map(|entry| sources(&entry.unwrap().path())).collect(),
             Err(_) => std::fs::read_to_string(path).unwrap(),
         }
+    }
+
+    #[test]
+    fn a_batch_cannot_be_posted_to_a_removed_device() {
+        assert_eq!(super::after_removal("ibv_wr_complete"), Some(libc::EIO));
+        assert_eq!(super::after_removal("ibv_wr_*"), None);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 
 use verbatim_control::{AskError, Endpoint, PATIENCE, Request, Response};
-use verbatim_settings::fault::{Kind, Mistake, parse_list};
+use verbatim_settings::fault::{Kind, Mistake, SEPARATOR, parse_list};
 
 use crate::error::Error;
 
@@ -43,6 +43,11 @@ fn spec(text: &str) -> Result<String, Mistake> {
 }
 
 fn name(text: &str) -> Result<String, Mistake> {
+    if let Some((first, _)) = text.split_once(SEPARATOR).filter(|(_, rest)| !rest.trim().is_empty())
+    {
+        let problem = "this is a list; give each fault as an argument of its own".into();
+        return Err(Mistake { column: first.chars().count() + 1, problem });
+    }
     match text.parse::<Kind>() {
         Ok(_) => Ok(text.into()),
         Err(_) => parse_list(text).map(|mut faults| faults.remove(0).text),

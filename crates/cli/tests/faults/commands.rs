@@ -13,6 +13,12 @@ fn a_mistake_keeps_the_program_from_starting() -> Result<()> {
 }
 
 #[test]
+fn a_list_of_faults_to_clear_is_refused() -> Result<()> {
+    let output = script("verbatim fault clear 'drop;hold' || echo status $?")?;
+    check(&output, "...column 5: this is a list...\nstatus 2")
+}
+
+#[test]
 fn a_fault_that_never_fires_is_named_and_can_fail_a_job() -> Result<()> {
     let text = "verbatim run --report r.json --fault drop -- ibv_devices
         verbatim report r.json --fail-on leaks,refusals

@@ -66,6 +66,7 @@ pub const CALLS: &[&str] = &[
     "ibv_req_notify_cq",
     "ibv_rereg_mr",
     "ibv_resize_cq",
+    "ibv_wr_complete",
     "rdma_accept",
     "rdma_bind_addr",
     "rdma_create_ep",
