@@ -79,7 +79,12 @@ pub fn install(packages: &[&str]) -> Result<()> {
     }
     eprintln!("Installing {missing:?}");
     run(apt_get().arg("update"))?;
-    run(apt_get().args(["install", "--yes", "--no-install-recommends"]).args(missing))
+    // Slim images leave documentation out, and rdma-core's test suite is shipped there.
+    let keep_tests = ["-o", "Dpkg::Options::=--path-include=/usr/share/doc/rdma-core*"];
+    run(apt_get()
+        .args(keep_tests)
+        .args(["install", "--yes", "--no-install-recommends"])
+        .args(missing))
 }
 
 fn apt_get() -> Command {
