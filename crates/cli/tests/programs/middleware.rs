@@ -123,8 +123,9 @@ fn fio_writes_reads_and_sends() -> Result<()> {
         let verify = if verb == "send" { "--verify=crc32c --verify_state_save=0" } else { "" };
         // fio has no flow control and allows no RNR retry, so its server needs a receive for each send.
         let server = format!("{both} {verify} --iodepth=32 --rw=read");
-        let client =
-            format!("{both} {verify} --iodepth=4 --rw=write --do_verify=0 --hostname={{server}} --verb={verb}");
+        let client = format!(
+            "{both} {verify} --iodepth=4 --rw=write --do_verify=0 --hostname={{server}} --verb={verb}"
+        );
         let ready = Running::listens_for_connections;
         run(
             &Pair { ready, ..Pair::new(words(&server), words(&client)) },

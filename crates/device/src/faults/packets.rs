@@ -16,6 +16,7 @@ use crate::memory::{self, RawPayload};
 use crate::reactor::Alarm;
 use crate::system;
 use crate::udp::Damage;
+use crate::udp::Lingering;
 
 /// The tables by queue pair start again at this size, so those of destroyed ones do not pile up.
 const NOTES_MOST: usize = 1 << 16;
@@ -48,6 +49,8 @@ pub struct Impairment {
     refused: FxHashMap<(u32, bool), Header>,
     /// The fault that last lost a packet of each queue pair that has heard nothing since.
     culprits: FxHashMap<u32, Kind>,
+    /// Held while a delayed packet has yet to leave.
+    lingering: Option<Lingering>,
 }
 
 enum Fate {
@@ -78,6 +81,7 @@ impl Impairment {
             incoming: Siding::default(),
             refused: FxHashMap::default(),
             culprits: FxHashMap::default(),
+            lingering: None,
         }
     }
 
@@ -125,6 +129,7 @@ impl Impairment {
     fn set_alarm(&mut self) {
         self.alarm.by(self.outgoing.deadline());
         self.alarm.by(self.incoming.deadline());
+        self.lingering = self.outgoing.deadline().map(|_| Lingering::new());
     }
 }
 

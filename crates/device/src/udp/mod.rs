@@ -16,7 +16,7 @@ use verbatim_proto::{Refusal, Time};
 use verbatim_wire::Gid;
 
 use self::census::{Census, Probe};
-pub use self::linger::linger;
+pub use self::linger::{Lingering, linger};
 use self::receive::{Inbox, Receiver};
 use self::send::Sender;
 pub use self::send::{Damage, Unsent};
