@@ -65,6 +65,8 @@ fn every_refusal_of_a_verb_has_a_cause_and_a_remedy() {
         NeedsGid,
         OtherPort { path: 77, qp: 1 },
         ZeroGid,
+        NoSuchLid { lid: 77 },
+        BeyondSubnet { to: gid },
         NoGrh,
         EmptyGid { index: 77, used: 1 },
         MixedFamilies { index: 1, from: gid, to: gid },

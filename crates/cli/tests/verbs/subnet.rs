@@ -3,8 +3,9 @@
 use libc::EINVAL;
 use verbatim_testkit::*;
 
-fn on_infiniband(body: impl FnOnce()) -> Vec<String> {
-    Run::new().options(["--transport", "ib"]).explanations(body)
+/// `None` when the suite runs on the wire, which InfiniBand does not have.
+fn on_infiniband(body: impl FnOnce()) -> Option<Vec<String>> {
+    (!on_the_wire()).then(|| Run::new().options(["--transport", "ib"]).explanations(body))
 }
 
 #[test]
@@ -30,6 +31,7 @@ fn a_datagram_tells_its_senders_lid_and_has_a_grh_only_if_sent_with_one() {
             }
         }
     });
+    let Some(lines) = lines else { return };
     assert_eq!(lines, [""; 0]);
 }
 
@@ -42,5 +44,6 @@ fn an_address_that_leads_off_the_subnet_is_refused_and_explained() {
         let elsewhere = "2001:db8::9".parse::<std::net::Ipv6Addr>().unwrap().octets();
         assert_eq!(pd.ah(path_to(elsewhere)).err(), Some(libc::ENETUNREACH));
     });
+    let Some(lines) = lines else { return };
     assert!(lines[0].contains("dlid") && lines[1].contains("one host"), "{lines:?}");
 }
