@@ -1,6 +1,9 @@
 //! Queue pairs.
 
-use verbatim_proto::{Posting, QpAttributes, QpCapacity, QpChange, QpId, QpSpec, Refusal, Service};
+use verbatim_proto::{
+    AttributeMask, Posting, QpAttributes, QpCapacity, QpChange, QpId, QpSpec, QpState, Refusal,
+    Service,
+};
 use verbatim_wire::Gid;
 
 use crate::engine::{Engine, Subject, resolve};
@@ -115,6 +118,10 @@ impl QueuePair {
     pub fn modify(&self, change: &QpChange) -> Result<(), Refusal> {
         self.device.check_change(change)?;
         let engine = &mut *self.engine()?;
+        if change.mask.contains(AttributeMask::STATE) && change.attributes.state == QpState::Error {
+            // A card has read the acknowledgements that have arrived, and flushes only the rest.
+            engine.step();
+        }
         if self.device.is_iwarp() {
             engine.adapter.modify_stream_qp(self.id, change)?;
             engine.fabric.intake.streams.note_change(self.number);
