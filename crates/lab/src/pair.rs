@@ -78,6 +78,20 @@ impl Pair {
 
     /// Fails, with both sides' output, unless both succeed in time.
     pub fn run(&self, setup: &Setup) -> Result<Outcome> {
+        let mut outcome = self.run_to_end(setup)?;
+        for _ in 0..3 {
+            if outcome.linux_lost_exit_race(setup) {
+                outcome = self.run_to_end(setup)?;
+            }
+        }
+        ensure!(
+            outcome.server.succeeded() && outcome.client.succeeded(),
+            "a side failed\n{outcome}"
+        );
+        Ok(outcome)
+    }
+
+    fn run_to_end(&self, setup: &Setup) -> Result<Outcome> {
         let port = Port::claim()?;
         let [mut server, mut client] = self.start(setup, &port)?;
         let in_time = poll(self.time_limit, || {
@@ -89,11 +103,22 @@ impl Pair {
         poll(Duration::from_secs(1), || Ok(server.status()?.and(client.status()?).is_some()))?;
         let outcome = Outcome { server: server.output()?, client: client.output()? };
         ensure!(in_time, "no end after {:?}\n{outcome}", self.time_limit);
-        ensure!(
-            outcome.server.succeeded() && outcome.client.succeeded(),
-            "a side failed\n{outcome}"
-        );
         Ok(outcome)
+    }
+}
+
+impl Outcome {
+    /// rping closes its event channel while a thread still reads it, and on Linux's own librdmacm
+    /// that thread may then end the program with an error. The side under test is never excused.
+    fn linux_lost_exit_race(&self, setup: &Setup) -> bool {
+        let lost = |place: &Place, side: &Output, other: &Output| {
+            place.guest.is_some()
+                && !side.succeeded()
+                && side.mentions("rdma_get_cm_event: Bad file descriptor")
+                && other.succeeded()
+        };
+        lost(&setup.server, &self.server, &self.client)
+            || lost(&setup.client, &self.client, &self.server)
     }
 }
 
